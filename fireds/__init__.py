@@ -1,0 +1,1 @@
+"""From raw fire-detection downloads to tables you can defend."""

@@ -1,0 +1,1 @@
+"""Ingest, duplicates, splits, leaks, augmentation and export."""

@@ -1,0 +1,5 @@
+"""The one exception that callers are meant to handle."""
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. The message names the cause and says what to do."""

@@ -1,0 +1,1 @@
+"""Training runs, scoring, speed and the demo."""

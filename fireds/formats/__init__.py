@@ -1,0 +1,1 @@
+"""Label formats: one module a format, reader beside writer."""

@@ -1,0 +1,1 @@
+"""The one place where images and video are decoded."""

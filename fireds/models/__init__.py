@@ -1,0 +1,1 @@
+"""The registry, blocks, losses, baselines, trainers and detectors."""

@@ -1,0 +1,1 @@
+"""Tables for people, made from stored tables only."""

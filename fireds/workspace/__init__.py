@@ -1,0 +1,1 @@
+"""Schemas, storage and fingerprints."""

@@ -1,0 +1,86 @@
+"""The stored tables. A change here is a change of the workspace format."""
+
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+
+CLASSES = ("fire", "smoke")
+SPLITS = ("train", "val", "test")
+
+_TEXT = pa.string()
+_INTEGER = pa.int64()
+_REAL = pa.float64()
+_FLAG = pa.bool_()
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    schema: pa.Schema
+
+    def named(self, key: str) -> "Table":
+        """One of several tables of this kind that are stored side by side."""
+        return replace(self, name=f"{self.name}-{key}")
+
+
+def _table(name: str, /, **columns: pa.DataType) -> Table:
+    return Table(name, pa.schema(columns))
+
+
+SOURCES = _table(
+    "sources",
+    name=_TEXT,
+    format=_TEXT,
+    labels=pa.list_(_TEXT),  # The classes that it labels; any other is unknown there, not absent.
+    licence=_TEXT,
+    citation=_TEXT,
+    settings=_TEXT,  # JSON: the paths and options that it was ingested with.
+)
+
+IMAGES = _table(
+    "images",
+    id=_TEXT,
+    source=_TEXT,
+    root=_TEXT,  # Absolute, or relative to the workspace for files that it holds itself.
+    relative_path=_TEXT,  # With forward slashes.
+    file_size=_INTEGER,
+    modified_ns=_INTEGER,
+    md5=_TEXT,
+    width=_INTEGER,  # Of the upright image.
+    height=_INTEGER,
+    orientation=_INTEGER,  # EXIF's, 1 to 8.
+    label_state=_TEXT,  # positive, negative or unlabelled.
+    official_split=_TEXT,
+    sequence=_TEXT,  # Images with the same value, in any source, are frames of one recording.
+    seconds=_REAL,  # Where in its video a frame was taken.
+)
+
+BOXES = _table("boxes", image_id=_TEXT, label=_TEXT, x1=_REAL, y1=_REAL, x2=_REAL, y2=_REAL)
+
+FINDINGS = _table("findings", source=_TEXT, path=_TEXT, line=_INTEGER, kind=_TEXT, message=_TEXT)
+
+DUPLICATES = _table(
+    "duplicates",
+    image_id=_TEXT,
+    group=_TEXT,  # The scene.
+    picture=_TEXT,  # Shared by the versions of one picture: re-encoded, mirrored, turned or cropped.
+    edited=_FLAG,
+    duplicate_of=_TEXT,  # The kept image that makes this one redundant.
+    stage=_TEXT,  # What dropped it: md5, ssim or superseded.
+)
+
+PAIRS = _table("pairs", image_a=_TEXT, image_b=_TEXT, score=_REAL, ssim=_REAL, transform=_TEXT, verdict=_TEXT)
+
+SELECTION = _table("selection", image_id=_TEXT, decision=_TEXT, reason=_TEXT)  # decision: exclude or keep.
+
+# Stored as ASSIGNMENTS.named(key); the state's "current_split" holds the key in use.
+# A row with a split puts its image there, even a dropped one. A row with a reason and no split sets its image aside.
+ASSIGNMENTS = _table("split", image_id=_TEXT, split=_TEXT, reason=_TEXT)
+
+AUGMENTED = _table(
+    "augmented", id=_TEXT, original_id=_TEXT, relative_path=_TEXT, md5=_TEXT, width=_INTEGER, height=_INTEGER
+)
+
+AUGMENTED_BOXES = Table("augmented_boxes", BOXES.schema)

@@ -1,0 +1,190 @@
+"""The workspace folder: immutable Parquet files, and one small index whose replacement commits a change."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+
+from fireds.errors import UserError
+from fireds.progress import log
+from fireds.workspace.files import write_atomically
+from fireds.workspace.fingerprints import fingerprint
+from fireds.workspace.schemas import FORMAT_VERSION, IMAGES, Table
+
+INDEX_NAME = "workspace.json"
+_LOCK_NAME = "workspace.lock"
+
+
+class Snapshot:
+    """The workspace as it stood at one moment, whatever is committed later."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        while True:
+            index = _read_index(root)
+            try:
+                # A mapped file stays readable after a later commit deletes it.
+                self._contents = {name: _map(root / file) for name, file in index["tables"].items()}
+                break
+            except FileNotFoundError as error:
+                if _read_index(root) == index:
+                    raise _damaged(root, error) from error
+        self._files: dict[str, str] = index["tables"]
+        self.state: dict[str, Any] = index["state"]
+
+    def has(self, table: Table) -> bool:
+        return table.name in self._files
+
+    def read(self, table: Table, columns: list[str] | None = None) -> pd.DataFrame:
+        """The table's rows; none if it was never written."""
+        if not self.has(table):
+            return table.schema.empty_table().select(columns or table.schema.names).to_pandas()
+        try:
+            file = pq.ParquetFile(self._contents[table.name], page_checksum_verification=True)
+            return file.read(columns).to_pandas()
+        except (pa.ArrowException, OSError) as error:
+            raise _damaged(self.root, f"{self._files[table.name]}: {error}") from error
+
+    def fingerprint(self, *tables: Table) -> str:
+        """Changes when any of the tables does, so that a stage can tell that its input has changed."""
+        return fingerprint([self._files.get(table.name) for table in tables])
+
+    def require_images(self) -> None:
+        if self.read(IMAGES, ["width"]).empty:
+            raise UserError(f"The workspace {self.root} has no images. Add some with: fireds ingest PATH")
+
+
+class Change(Snapshot):
+    """A snapshot that can be written to. Reads see the writes; nobody else does before the commit.
+
+    `state` is stored with the tables, and takes any JSON value.
+    """
+
+    def write(self, table: Table, rows: pd.DataFrame) -> None:
+        typed = (
+            pa.Table.from_pandas(rows, table.schema, preserve_index=False) if len(rows) else table.schema.empty_table()
+        )
+        sink = pa.BufferOutputStream()
+        pq.write_table(typed.replace_schema_metadata().combine_chunks(), sink, write_page_checksum=True)
+        content = sink.getvalue()
+        self._contents[table.name] = content
+        self._files[table.name] = f"tables/{table.name}.{hashlib.sha256(content).hexdigest()[:16]}.parquet"
+
+    def delete(self, table: Table) -> None:
+        self._contents.pop(table.name, None)
+        self._files.pop(table.name, None)
+
+    def _commit(self) -> None:
+        paths = {name: self.root / file for name, file in self._files.items()}
+        for name, path in paths.items():
+            if not path.exists():
+                write_atomically(path, memoryview(self._contents[name]))
+        _write_index(self.root, self._files, self.state)
+        for path in set(self.root.glob("tables/*")) - set(paths.values()):
+            # Windows refuses while a reader holds the file; a later commit takes it.
+            with suppress(PermissionError):
+                path.unlink()
+
+
+class Workspace:
+    """A workspace folder, which need not exist yet."""
+
+    def __init__(self, root: Path | str = "fireds-workspace") -> None:
+        self.root = Path(root).expanduser().resolve()
+        self._lock = FileLock(self.root / _LOCK_NAME)
+
+    def exists(self) -> bool:
+        return (self.root / INDEX_NAME).is_file()
+
+    def create(self) -> None:
+        """Makes the workspace unless it exists. A folder that holds other things is refused."""
+        if self.exists():
+            return
+        if self.root.is_file() or any(_is_foreign(path) for path in self.root.glob("*")):
+            raise UserError(
+                f"{self.root} holds other files and has no {INDEX_NAME}, so it is not a workspace. "
+                "Name a new or empty folder with --workspace."
+            )
+        self.root.mkdir(parents=True, exist_ok=True)
+        with self._locked():
+            if not self.exists():
+                _write_index(self.root, {}, {})
+
+    def snapshot(self) -> Snapshot:
+        self._require()
+        return Snapshot(self.root)
+
+    @contextmanager
+    def change(self) -> Iterator[Change]:
+        """Holds the writer's lock, and commits if the block ends without an exception. Changes do not nest."""
+        with self.lock():
+            change = Change(self.root)
+            yield change
+            change._commit()
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Keeps other writers out across several changes."""
+        self._require()
+        with self._locked():
+            yield
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            log.warning("Waiting for another fireds command to finish writing to %s", self.root)
+            self._lock.acquire()
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def _require(self) -> None:
+        if not self.exists():
+            raise UserError(
+                f"There is no workspace at {self.root}. Start one with: fireds ingest PATH, "
+                "or name yours with --workspace."
+            )
+
+
+def _is_foreign(path: Path) -> bool:
+    return path.name not in (_LOCK_NAME, INDEX_NAME) and not path.name.startswith(".")
+
+
+def _map(path: Path) -> pa.Buffer:
+    with pa.memory_map(str(path)) as file:
+        return file.read_buffer()
+
+
+def _read_index(root: Path) -> dict[str, Any]:
+    try:
+        index = orjson.loads((root / INDEX_NAME).read_bytes())
+        if index["format"] > FORMAT_VERSION:
+            raise UserError(
+                f"The workspace {root} has format {index['format']}, and this fireds reads up to {FORMAT_VERSION}. "
+                "Upgrade fireds."
+            )
+        return {"tables": dict(index["tables"]), "state": dict(index["state"])}
+    except (ValueError, KeyError, TypeError) as error:
+        raise _damaged(root, f"{INDEX_NAME}: {error}") from error
+
+
+def _write_index(root: Path, tables: dict[str, str], state: dict[str, Any]) -> None:
+    index = {"format": FORMAT_VERSION, "tables": tables, "state": state}
+    write_atomically(root / INDEX_NAME, orjson.dumps(index, option=orjson.OPT_INDENT_2 | orjson.OPT_SORT_KEYS))
+
+
+def _damaged(root: Path, cause: object) -> UserError:
+    return UserError(
+        f"The workspace {root} is damaged ({cause}). "
+        "Restore it from a backup, or ingest the sources into a new workspace."
+    )

@@ -1,0 +1,54 @@
+"""Thumbnails by MD5. An entry depends on the file's bytes alone, so it needs no part in a commit."""
+
+import sqlite3
+import threading
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from types import TracebackType
+
+from fireds.errors import UserError
+
+
+class ThumbnailStore:
+    """Use it in a `with` block. Threads may share it."""
+
+    def __init__(self, workspace_root: Path) -> None:
+        self._path = workspace_root / "thumbnails.sqlite"
+        self._turn = threading.Lock()
+        self._database = sqlite3.connect(self._path, timeout=600, check_same_thread=False)
+        self._query("PRAGMA page_size = 32768")
+        self._query("CREATE TABLE IF NOT EXISTS thumbnails (md5 TEXT PRIMARY KEY, content BLOB NOT NULL)")
+
+    def __enter__(self) -> "ThumbnailStore":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._database.close()
+
+    def add(self, thumbnails: Iterable[tuple[str, bytes]]) -> None:
+        """Stores (MD5, thumbnail) pairs in one transaction."""
+        with self._turn, self._database:
+            self._database.executemany("INSERT OR IGNORE INTO thumbnails VALUES (?, ?)", thumbnails)
+
+    def get(self, md5: str) -> bytes:
+        rows = self._query("SELECT content FROM thumbnails WHERE md5 = ?", md5)
+        if not rows:
+            raise UserError(f"{self._path} lacks some thumbnails. Make them again with: fireds ingest")
+        return rows[0][0]
+
+    def md5s(self) -> set[str]:
+        return {md5 for (md5,) in self._query("SELECT md5 FROM thumbnails")}
+
+    def keep_only(self, md5s: Collection[str]) -> None:
+        unused = self.md5s().difference(md5s)
+        with self._turn, self._database:
+            self._database.executemany("DELETE FROM thumbnails WHERE md5 = ?", ((md5,) for md5 in unused))
+
+    def _query(self, statement: str, *values: str) -> list[tuple]:
+        try:
+            with self._turn:
+                return self._database.execute(statement, values).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise UserError(
+                f"{self._path} cannot be read ({error}). If it is damaged, delete it and run: fireds ingest"
+            ) from error
