@@ -1,0 +1,240 @@
+"""The one image reader. Every picture comes out upright, as 8-bit BGR, whatever its file is called.
+
+Ordinary JPEGs go through libjpeg-turbo, which frees the GIL; everything else goes through Pillow.
+"""
+
+import hashlib
+import io
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import simplejpeg
+
+from fireds.errors import UserError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_PIXELS = 250_000_000
+MAX_FILE_BYTES = 1 << 30
+
+# A file's path, or its content.
+ImageSource = Path | str | bytes
+
+_JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+_JPEG_HEADER_BYTES = 4096
+_PNG_BIT_DEPTH_OFFSET = 24
+_ORIENTATION_TAG = 0x0112
+_PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
+_PILLOW_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error)
+_TOO_MANY_PIXELS = f"it has more than the limit of {MAX_PIXELS:,} pixels"
+
+
+class UnreadableImageError(UserError):
+    def __init__(self, source: ImageSource, reason: str) -> None:
+        super().__init__(f"{'The image' if isinstance(source, bytes) else source} cannot be read: {reason}.")
+        self.reason = reason
+
+
+class ImageHeader(NamedTuple):
+    width: int  # Of the upright image.
+    height: int
+    orientation: int  # EXIF's, 1 to 8.
+
+
+class ScannedImage(NamedTuple):
+    md5: str
+    header: ImageHeader
+    picture: np.ndarray
+
+
+def read_image(source: ImageSource, min_side: int | None = None) -> np.ndarray:
+    """With `min_side`, the picture may be decoded at reduced size, down to that on its shorter side."""
+    with _reading(source):
+        return _decode(_content(source), min_side)[1]
+
+
+def scan_image(source: ImageSource, min_side: int) -> ScannedImage:
+    """All that ingest wants to know, from one reading of the file."""
+    with _reading(source):
+        content = _content(source)
+        return ScannedImage(hashlib.md5(content, usedforsecurity=False).hexdigest(), *_decode(content, min_side))
+
+
+def probe_image(source: ImageSource) -> ImageHeader:
+    """Reads the header only, so it does not notice a truncated file."""
+    with _reading(source), io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb", 0) as file:  # noqa: PTH123
+        start = file.read(_JPEG_HEADER_BYTES)
+        if b"Exif" not in start and (size := _jpeg_size(start)):
+            return _header(*size, 1)
+        return _pillow_header(_open(io.BufferedReader(file), start))  # type: ignore[type-var]
+
+
+def can_copy(path: Path | str) -> bool:
+    """Whether any tool reads this very file as `read_image` does. If not, an export must encode it afresh."""
+    with _reading(path):
+        content = _content(path)
+        suffix = Path(path).suffix.lower()
+        image = _open(io.BytesIO(content), content)
+        if image.mode not in ("RGB", "L"):
+            return False
+        if image.format == "PNG":
+            return suffix == ".png" and content[_PNG_BIT_DEPTH_OFFSET] == 8 and b"eXIf" not in content
+        return (
+            suffix in (".jpg", ".jpeg")
+            and content.startswith(_JPEG_START)
+            and content.endswith(_JPEG_END)
+            and _orientation(image) == 1
+        )
+
+
+def encode_jpeg(picture: np.ndarray, quality: int = 95) -> bytes:
+    return simplejpeg.encode_jpeg(np.ascontiguousarray(picture), quality, "BGR", "444", fastdct=False)
+
+
+@contextmanager
+def _reading(source: ImageSource) -> Iterator[None]:
+    try:
+        yield
+    except _PILLOW_ERRORS as error:
+        raise UnreadableImageError(source, getattr(error, "strerror", None) or str(error)) from error
+
+
+def _content(source: ImageSource) -> bytes:
+    if isinstance(source, bytes):
+        return source
+    with open(source, "rb", buffering=0) as file:  # noqa: PTH123 (building a Path costs as much as the read)
+        if file.seek(0, io.SEEK_END) > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+        file.seek(0)
+        return file.read()
+
+
+def _decode(content: bytes, min_side: int | None) -> tuple[ImageHeader, np.ndarray]:
+    return _decode_jpeg(content, min_side) or _decode_with_pillow(content, min_side)
+
+
+def _jpeg_size(content: bytes) -> tuple[int, int] | None:
+    """The stored width and height, if this is a JPEG with a sound header."""
+    if not content.startswith(_JPEG_START):
+        return None
+    try:
+        height, width, *_ = simplejpeg.decode_jpeg_header(content)
+    except (ValueError, KeyError):
+        return None
+    return (width, height) if width else None
+
+
+def _decode_jpeg(content: bytes, min_side: int | None) -> tuple[ImageHeader, np.ndarray] | None:
+    if not (size := _jpeg_size(content)):
+        return None
+    width, height = size
+    header = _header(width, height, _orientation(_open(io.BytesIO(content), content)) if b"Exif\0" in content else 1)
+    shrink = _shrink_factor(size, min_side)
+    try:
+        picture = simplejpeg.decode_jpeg(
+            # With its end marker put back, a file that lacks nothing else decodes without a complaint.
+            content if content.endswith(_JPEG_END) else content + _JPEG_END,
+            "BGR",
+            min_height=-(-height // shrink),
+            min_width=-(-width // shrink),
+        )
+    except ValueError as error:
+        if "premature end" in str(error).lower():
+            raise ValueError("it is truncated") from error
+        return None  # Pillow puts up with harmless oddities, such as stray bytes between segments.
+    return header, _upright(picture, header.orientation)
+
+
+def _decode_with_pillow(content: bytes, min_side: int | None) -> tuple[ImageHeader, np.ndarray]:
+    image = _open(io.BytesIO(content), content)
+    header = _pillow_header(image)
+    # Pillow turns a TIFF by itself.
+    turn = 1 if image.format == "TIFF" else header.orientation
+    if image.mode.startswith("I;16"):
+        image = _pillow().fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode in ("I", "F"):  # These have no fixed range.
+        values = np.nan_to_num(np.asarray(image, np.float32))
+        image = _pillow().fromarray(((values - values.min()) * (255 / (np.ptp(values) or 1))).astype(np.uint8))
+    image.info.pop("transparency", None)
+    rgb = image if image.mode == "RGB" else image.convert("RGB")
+    if (shrink := _shrink_factor(rgb.size, min_side)) > 1:
+        rgb = rgb.reduce(shrink)
+    return header, _upright(np.asarray(rgb)[..., ::-1].copy(), turn)
+
+
+def _shrink_factor(size: tuple[int, int], min_side: int | None) -> int:
+    """A power of two, because those are the reductions that libjpeg-turbo is fast at."""
+    return next((factor for factor in (8, 4, 2) if min_side and min(size) >= factor * min_side), 1)
+
+
+@cache
+def _pillow() -> ModuleType:
+    from PIL import Image
+
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+    warnings.simplefilter("error", Image.DecompressionBombWarning)
+    return Image
+
+
+def _open(file: io.BufferedIOBase, start: bytes) -> "Image":
+    if not start:
+        raise ValueError("the file is empty")
+    pillow = _pillow()
+    formats: tuple[str, ...] = _PILLOW_FORMATS
+    if start[4:8] == b"ftyp":
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+        formats += ("HEIF",)
+    try:
+        return pillow.open(file, formats=formats)
+    except (pillow.DecompressionBombError, pillow.DecompressionBombWarning) as error:
+        raise ValueError(_TOO_MANY_PIXELS) from error
+    except pillow.UnidentifiedImageError as error:
+        raise ValueError("it is not an image, or its header is damaged") from error
+
+
+def _orientation(image: "Image") -> int:
+    """From the header's EXIF alone: Pillow's `getexif` also heeds XMP, which viewers ignore, and decodes PNGs."""
+    if image.format == "TIFF":
+        tags = image.getexif()
+    else:
+        tags = _pillow().Exif()
+        try:
+            tags.load(image.info.get("exif", b""))
+        except _PILLOW_ERRORS:
+            return 1
+    value = tags.get(_ORIENTATION_TAG)
+    return value if isinstance(value, int) and 1 <= value <= 8 else 1
+
+
+def _pillow_header(image: "Image") -> ImageHeader:
+    if image.format == "TIFF":
+        return ImageHeader(*image.size, _orientation(image))
+    return _header(*image.size, _orientation(image))
+
+
+def _header(stored_width: int, stored_height: int, orientation: int) -> ImageHeader:
+    if stored_width * stored_height > MAX_PIXELS:
+        raise ValueError(_TOO_MANY_PIXELS)
+    if orientation >= 5:
+        return ImageHeader(stored_height, stored_width, orientation)
+    return ImageHeader(stored_width, stored_height, orientation)
+
+
+def _upright(picture: np.ndarray, orientation: int) -> np.ndarray:
+    if orientation >= 5:
+        picture = picture.transpose(1, 0, 2)
+    if orientation in (2, 3, 6, 7):
+        picture = picture[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        picture = picture[::-1]
+    return np.ascontiguousarray(picture)
