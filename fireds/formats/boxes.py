@@ -1,0 +1,87 @@
+"""From raw labels to clean boxes in pixels of the upright image. No file is touched here."""
+
+from math import isclose
+
+from fireds.formats.dataset import Box, Finding, LabelFormat, Labels
+
+# Rounding in a label file can put an edge this many pixels outside; that is clipped without a finding.
+_ROUNDING = 0.01
+_TRANSPOSING_ORIENTATIONS = (5, 6, 7, 8)
+
+
+def upright_boxes(
+    labels: Labels, width: int, height: int, orientation: int = 1
+) -> tuple[list[Box] | None, list[Finding]]:
+    """The boxes on an image of this upright size and EXIF orientation, and what was repaired or left out.
+
+    No boxes means a negative. None means that the file tried to say something and none of it is usable,
+    so the image is unlabelled.
+    """
+    findings = list(labels.problems)
+    if not labels.boxes:
+        return (None if findings else []), findings
+
+    def note(line: int | None, kind: str, message: str) -> None:
+        findings.append(Finding(labels.path, line, kind, message))
+
+    scale_x, scale_y, turned = _placement(labels, width, height, orientation, findings)
+    boxes: dict[Box, None] = {}
+    for raw in labels.boxes:
+        name = labels.name_of(raw)
+        if name is None:
+            note(raw.line, "unknown-class", f"Class {raw.label} has no name; the box is left out.")
+            continue
+        x1, y1, x2, y2 = raw.x1 * scale_x, raw.y1 * scale_y, raw.x2 * scale_x, raw.y2 * scale_y
+        if turned:
+            x1, y1, x2, y2 = _turn(x1, y1, x2, y2, width, height, orientation)
+        box = Box(name, max(0.0, x1), max(0.0, y1), min(x2, float(width)), min(y2, float(height)))
+        if x2 <= x1 or y2 <= y1:
+            note(raw.line, "empty-box", f"{_describe(name, x1, y1, x2, y2)} has no area; it is left out.")
+        elif box.x2 <= box.x1 or box.y2 <= box.y1:
+            note(raw.line, "box-outside", f"{_describe(name, x1, y1, x2, y2)} is outside the image; it is left out.")
+        elif box in boxes:
+            note(raw.line, "duplicate-box", f"{_describe(name, x1, y1, x2, y2)} is there twice; it is kept once.")
+        else:
+            boxes[box] = None
+            if max(-x1, -y1, x2 - width, y2 - height) > _ROUNDING:
+                message = f"{_describe(name, x1, y1, x2, y2)} crosses the edge of the {width}x{height} image"
+                note(raw.line, "clipped-box", f"{message}; it is clipped.")
+    return list(boxes) or None, findings
+
+
+def _placement(
+    labels: Labels, width: int, height: int, orientation: int, findings: list[Finding]
+) -> tuple[float, float, bool]:
+    """The factors that bring the file's coordinates to pixels, and whether those are pixels of the stored image."""
+    if labels.format is LabelFormat.YOLO:
+        return width, height, False
+    if labels.size is None or labels.size == (width, height):
+        return 1, 1, False
+
+    stated_width, stated_height = labels.size
+    sizes = f"The labels are for {stated_width:g}x{stated_height:g} and the upright image is {width}x{height}"
+    shape = stated_width / stated_height
+    if isclose(shape, width / height, rel_tol=0.01) and labels.size != (height, width):
+        findings.append(Finding(labels.path, None, "size-mismatch", f"{sizes}; the boxes are scaled to it."))
+        return width / stated_width, height / stated_height, False
+    if orientation in _TRANSPOSING_ORIENTATIONS and isclose(shape, height / width, rel_tol=0.01):
+        message = f"{sizes}; the boxes are turned with the image (EXIF orientation {orientation})."
+        findings.append(Finding(labels.path, None, "turned-boxes", message))
+        return height / stated_width, width / stated_height, True
+    findings.append(Finding(labels.path, None, "size-mismatch", f"{sizes}; the boxes are taken as they are."))
+    return 1, 1, False
+
+
+def _turn(
+    x1: float, y1: float, x2: float, y2: float, width: int, height: int, orientation: int
+) -> tuple[float, float, float, float]:
+    x1, y1, x2, y2 = y1, x1, y2, x2
+    if orientation in (6, 7):
+        x1, x2 = width - x2, width - x1
+    if orientation in (7, 8):
+        y1, y2 = height - y2, height - y1
+    return x1, y1, x2, y2
+
+
+def _describe(name: str, x1: float, y1: float, x2: float, y2: float) -> str:
+    return f"The {name} box {x1:g},{y1:g} to {x2:g},{y2:g}"
