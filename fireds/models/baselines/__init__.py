@@ -1,0 +1,1 @@
+"""The baselines that are not Ultralytics networks."""

@@ -1,0 +1,147 @@
+"""Augmented batches. Each depends only on the seed, the epoch and its place in it, so a resumed run sees the same."""
+
+import random
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import psutil
+import torch
+from torch.utils.data import DataLoader, Dataset
+from ultralytics.data.augment import Mosaic, RandomFlip, RandomHSV, RandomPerspective
+from ultralytics.utils.instance import Instances
+
+from fireds.media.images import probe_image, read_image
+from fireds.models.detectors.letterbox import resized, scaled_shape
+from fireds.models.training.data import Example
+from fireds.models.training.settings import TrainingSettings
+from fireds.progress import map_on_all_cores
+from fireds.resources import core_count
+
+Batch = dict[str, torch.Tensor]
+
+# Forked workers share the cache; any other kind would each get a copy of it.
+_CAN_FORK = sys.platform == "linux"
+_CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+class Pictures:
+    """The training pictures at training size. As many as fit in `cache_bytes` are decoded only once."""
+
+    def __init__(self, examples: Sequence[Example], imgsz: int, cache_bytes: int) -> None:
+        self._paths = [example.path for example in examples]
+        self._shapes = [scaled_shape(size.height, size.width, imgsz) for size in map(probe_image, self._paths)]
+        fitting = sum(total <= cache_bytes for total in accumulate(3 * prod(shape) for shape in self._shapes))
+        self.cached = list(map_on_all_cores(self._read, range(fitting), "Reading pictures"))
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.cached[index] if index < len(self.cached) else self._read(index)
+
+    def _read(self, index: int) -> np.ndarray:
+        shape = self._shapes[index]
+        return resized(read_image(self._paths[index], min_side=min(shape)), shape)
+
+
+class _AlikeMosaic(Mosaic):
+    """Draws partners that label the same classes, so that one class mask is true of the whole mosaic."""
+
+    candidates: Sequence[int] = ()
+
+    def get_indexes(self) -> list[int]:
+        return random.choices(self.candidates, k=self.n - 1)
+
+
+class Batches(Dataset[Batch]):
+    """Indexed by (epoch, the examples' indices). `side` is that of the square that the network sees."""
+
+    cache = "ram"  # Ultralytics' Mosaic reads this, and calls `get_image_and_label`.
+
+    def __init__(self, examples: Sequence[Example], pictures: Pictures, settings: TrainingSettings, side: int) -> None:
+        self._examples, self._pictures, self._settings = examples, pictures, settings
+        self._alike = defaultdict(list)
+        for index, example in enumerate(examples):
+            self._alike[example.labelled].append(index)
+        self._mosaic = _AlikeMosaic(self, settings.imgsz, settings.mosaic)
+        self._warp = RandomPerspective(settings.degrees, settings.translate, settings.scale, size=(side, side))
+        self._colour = RandomHSV(settings.hsv_h, settings.hsv_s, settings.hsv_v)
+        self._flip = RandomFlip(settings.fliplr)
+        self._side = side
+
+    def of_epoch(self, epoch: int) -> list[list[int]]:
+        order = np.random.default_rng([self._settings.seed, epoch]).permutation(len(self._examples)).tolist()
+        size = self._settings.batch
+        batches = [order[start : start + size] for start in range(0, len(order), size)]
+        # One picture alone would give batch normalisation poor statistics, or none.
+        if len(batches) > 1 and len(batches[-1]) == 1 < size:
+            lone = batches.pop()
+            batches[-1] += lone
+        return batches
+
+    def get_image_and_label(self, index: int) -> dict[str, Any]:
+        picture, boxes = self._pictures[index], self._examples[index].boxes.copy()
+        instances = Instances(boxes[:, 1:], np.zeros((0, 0, 2), np.float32), bbox_format="xywh", normalized=True)
+        return {"img": picture, "cls": boxes[:, :1], "instances": instances, "im_file": "", "ori_shape": None}
+
+    def __getitem__(self, key: tuple[int, Sequence[int]]) -> Batch:
+        epoch, indices = key
+        # Ultralytics' transforms draw from the global generators.
+        random.seed(f"{self._settings.seed} {epoch} {indices[0]}")
+        np.random.seed(random.getrandbits(32))
+        images = np.empty((len(indices), self._side, self._side, 3), np.uint8)
+        rows = []
+        for place, index in enumerate(indices):
+            sample = self._augmented(index, epoch)
+            cv2.cvtColor(sample["img"], cv2.COLOR_BGR2RGB, dst=images[place])
+            classes = sample["cls"]
+            rows.append(np.hstack([np.full_like(classes, place), classes, sample["instances"].bboxes / self._side]))
+        boxes = torch.from_numpy(np.concatenate(rows))
+        return {
+            "img": torch.from_numpy(images),
+            "batch_idx": boxes[:, 0].contiguous(),
+            "cls": boxes[:, 1:2].contiguous(),
+            "bboxes": boxes[:, 2:].contiguous(),
+            "labelled": torch.tensor([self._examples[index].labelled for index in indices], dtype=torch.float32),
+        }
+
+    def _augmented(self, index: int, epoch: int) -> dict[str, Any]:
+        sample = self.get_image_and_label(index)
+        if epoch < self._settings.epochs - self._settings.close_mosaic:
+            self._mosaic.candidates = self._alike[self._examples[index].labelled]
+            sample = self._mosaic(sample)
+        return self._flip(self._colour(self._warp(sample)))
+
+    def stream(self, first_epoch: int, device: torch.device) -> Iterator[Batch]:
+        """Every batch from `first_epoch` on. Workers run on into the next epoch while this one is validated."""
+        epochs = range(first_epoch, self._settings.epochs)
+        workers = worker_count(device)
+        yield from DataLoader(
+            self,
+            batch_size=None,
+            sampler=((epoch, indices) for epoch in epochs for indices in self.of_epoch(epoch)),
+            num_workers=workers,
+            multiprocessing_context="fork" if workers and _CAN_FORK else None,
+            pin_memory=device.type == "cuda",
+            generator=torch.Generator(),  # Or starting the loader would draw from the network's generator.
+        )
+
+
+def worker_count(device: torch.device) -> int:
+    if device.type == "cuda":
+        return min(core_count() - 1, 16)
+    return min(core_count() // 8, 4) if _CAN_FORK else 0
+
+
+def cache_budget(device: torch.device) -> int:
+    """A third of the free memory, in bytes."""
+    if worker_count(device) and not _CAN_FORK:
+        return 0
+    free = psutil.virtual_memory().available
+    if _CONTAINER_MEMORY_LIMIT.exists() and (limit := _CONTAINER_MEMORY_LIMIT.read_text().strip()).isdigit():
+        free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    return free // 3

@@ -1,0 +1,82 @@
+"""A training recipe, as data. Imports no torch."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from fireds.errors import UserError
+
+MIN_IMGSZ, MAX_IMGSZ = 32, 4096
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+def checked_imgsz(imgsz: int) -> int:
+    nearest = min(max(round(imgsz / 32) * 32, MIN_IMGSZ), MAX_IMGSZ)
+    if imgsz != nearest:
+        raise UserError(f"imgsz must be a multiple of 32, from {MIN_IMGSZ} to {MAX_IMGSZ}, not {imgsz}. Try {nearest}.")
+    return imgsz
+
+
+def checked_device(device: str | int) -> str:
+    """The device as torch spells it, or "auto". A bare number is a GPU's, as in Ultralytics."""
+    name = str(device).strip().lower()
+    if name in ("auto", "cpu", "mps"):
+        return name
+    if gpu := re.fullmatch(r"cuda|gpu|(?:cuda:)?([0-9]{1,2})", name):
+        return f"cuda:{int(gpu[1] or 0)}"
+    raise UserError(f"{str(device)!r} is not a device. Use auto, cpu, mps, cuda or one GPU's number, such as 0.")
+
+
+class TrainingSettings(BaseModel):
+    """Names and defaults are Ultralytics', which the papers used, except that the optimiser is never guessed."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    epochs: int = Field(100, ge=1)
+    imgsz: int = 640
+    batch: int = Field(16, ge=1)
+    seed: int = Field(0, ge=0, lt=2**32)
+    device: Annotated[str, BeforeValidator(checked_device)] = "auto"
+    pretrained: str | None = None  # The name or file of weights to start from.
+    patience: int = Field(0, ge=0)  # Stop after this many epochs with no better validation score; 0 never does.
+    amp: bool = True  # Mixed precision, where the device has it natively.
+
+    optimizer: Literal["SGD", "AdamW"] = "SGD"
+    lr0: float = Field(0.01, gt=0)
+    lrf: Fraction = 0.01  # The last learning rate, as a share of the first.
+    momentum: float = Field(0.937, gt=0, lt=1)
+    weight_decay: float = Field(0.0005, ge=0)
+    warmup_epochs: float = Field(3.0, ge=0)
+    nbs: int = Field(64, ge=1)  # Gradients add up over this many images.
+
+    mosaic: Fraction = 1.0
+    close_mosaic: int = Field(10, ge=0)  # The last epochs, which go without mosaics.
+    degrees: float = Field(0.0, ge=0, le=180)
+    translate: Fraction = 0.1
+    scale: float = Field(0.5, ge=0, lt=1)
+    fliplr: Fraction = 0.5
+    hsv_h: Fraction = 0.015
+    hsv_s: Fraction = 0.7
+    hsv_v: Fraction = 0.4
+
+    _check_imgsz = field_validator("imgsz")(checked_imgsz)
+
+    def changed(self, **changes: Any) -> Self:
+        """A checked copy. None leaves a setting as it is, so that command-line options can be passed straight in."""
+        given = {name: value for name, value in changes.items() if value is not None}
+        try:
+            return self.model_validate(self.model_dump() | given)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = fault["loc"][0]
+            if fault["type"] == "extra_forbidden":
+                known = ", ".join(type(self).model_fields)
+                raise UserError(f"{name!r} is not a training setting. These are: {known}.") from error
+            raise UserError(f"{name} cannot be {fault['input']!r}. {fault['msg']}.") from error
+
+
+DEMO_SETTINGS = TrainingSettings().changed(
+    epochs=15, imgsz=96, nbs=16, optimizer="AdamW", lr0=0.002, warmup_epochs=1, mosaic=0, scale=0.2
+)
