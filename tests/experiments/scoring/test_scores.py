@@ -1,0 +1,152 @@
+import numpy as np
+import pandas as pd
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from fireds.experiments.scoring import GroundTruth, best_confidence, score
+from fireds.experiments.scoring.bootstrap import Resamples
+from fireds.workspace.schemas import CLASSES
+
+BOX = ["image_id", "label", "x1", "y1", "x2", "y2"]
+HERE, ELSEWHERE = (0, 0, 50, 50), (100, 100, 150, 150)
+
+
+def random_case(seed, count=30):
+    """Boxes of every size, near misses, tied scores, and one image with more detections than COCO keeps."""
+    rng = np.random.default_rng(seed)
+    ids = [f"{number:04}" for number in range(count)]
+    images = pd.DataFrame({"id": ids, "source": rng.choice(["a", "b"], count), "group": rng.choice(ids[:12], count)})
+
+    def random_box(image):
+        corner = rng.integers(0, 60, 2)
+        return [image, rng.choice(CLASSES), *corner, *(corner + rng.choice([20, 32, 40, 90, 96, 120], 2))]
+
+    boxes = [random_box(image) for image in rng.choice(ids[3:], 2 * count)]
+    found = [[*box[:2], *(box[2:] + rng.normal(0, 3, 4))] for box in boxes for _ in range(rng.integers(4))]
+    found += [random_box(image) for image in [*rng.choice(ids, count), *[boxes[0][0]] * 230]]
+    detections = pd.DataFrame(found, columns=BOX).assign(score=rng.random(len(found)).round(1))
+    return images, pd.DataFrame(boxes, columns=BOX), detections
+
+
+def pycocotools_precision(ids, boxes, detections):
+    def annotations(rows):
+        return [
+            {
+                "id": number,
+                "image_id": row.image_id,
+                "category_id": CLASSES.index(row.label),
+                "bbox": [row.x1, row.y1, row.x2 - row.x1, row.y2 - row.y1],
+                "area": (row.x2 - row.x1) * (row.y2 - row.y1),
+                "iscrowd": 0,
+                "score": getattr(row, "score", 1),
+            }
+            for number, row in enumerate(rows[rows["image_id"].isin(ids)].itertuples(), 1)
+        ]
+
+    truth = COCO()
+    truth.dataset = {
+        "images": [{"id": image} for image in ids],
+        "categories": [{"id": 0}, {"id": 1}],
+        "annotations": annotations(boxes),
+    }
+    truth.createIndex()
+    evaluation = COCOeval(truth, truth.loadRes(annotations(detections)), "bbox")
+    evaluation.evaluate()
+    evaluation.accumulate()
+    return np.ma.masked_less(evaluation.eval["precision"][..., -1], 0)
+
+
+def maps(precision):
+    return pytest.approx([precision[0].mean(), precision.mean()], abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_every_row_equals_pycocotools(seed):
+    images, boxes, detections = random_case(seed)
+    table = score(GroundTruth(images, boxes), detections, draws=0).table.set_index("name")[["map50", "map50_95"]]
+
+    precision = pycocotools_precision(list(images["id"]), boxes, detections)
+    for area, name in enumerate(["all", "small", "medium", "large"]):
+        assert list(table.loc[name]) == maps(precision[..., area])
+    for category, name in enumerate(CLASSES):
+        assert list(table.loc[name]) == maps(precision[:, :, category, 0])
+    for name, part in images.groupby("source"):
+        assert list(table.loc[name]) == maps(pycocotools_precision(list(part["id"]), boxes, detections)[..., 0])
+
+
+def test_a_draw_equals_pycocotools_on_the_groups_repeated():
+    images, boxes, detections = random_case(7)
+    detections["score"] = np.random.default_rng(0).random(len(detections))
+    draws = score(GroundTruth(images, boxes), detections, draws=3).draws
+    resamples = Resamples(images["group"], 3)
+
+    for draw, weights in enumerate(resamples.weights[1:]):
+        repeated = images["id"].repeat(weights[resamples.group_of_image])
+        copies = pd.DataFrame({"image_id": repeated.to_numpy(), "copy": range(len(repeated))})
+        true, found = (rows.merge(copies).assign(image_id=lambda rows: rows["copy"]) for rows in (boxes, detections))
+        expected = pycocotools_precision(list(copies["copy"]), true, found)[..., 0]
+        assert list(draws.loc[draw, ["map50", "map50_95"]]) == maps(expected)
+
+
+def case(true, found, ids="abcd", groups=None, labels=None):
+    images = pd.DataFrame({"id": list(ids), "source": "only", "group": list(groups or ids)})
+    boxes = pd.DataFrame([(image, label, *HERE) for image, label in true], columns=BOX)
+    rows = [(image, label, *box, confidence) for image, label, box, confidence in found]
+    return GroundTruth(images, boxes, labels), pd.DataFrame(rows, columns=[*BOX, "score"])
+
+
+def test_counts_at_the_confidence():
+    truth, detections = case(
+        [("a", "fire"), ("a", "smoke"), ("b", "fire")],
+        [("a", "fire", HERE, 0.5), ("b", "fire", ELSEWHERE, 0.9), ("c", "smoke", HERE, 0.6), ("c", "fire", HERE, 0.7),
+         ("d", "fire", HERE, 0.4), ("a", "smoke", HERE, 0.4)],
+    )  # fmt: skip
+    table = score(truth, detections, 0.5).table.set_index("name")
+    columns = ["precision", "recall", "f1", "false_alarm_rate", "image_recall"]
+    assert list(table.loc["all", columns]) == pytest.approx([1 / 4, 1 / 3, 2 / 7, 1 / 2, 1])
+    assert list(table.loc["smoke", columns]) == [0, 0, 0, 1 / 2, 0]
+
+
+def test_a_class_that_the_source_does_not_label_is_not_scored():
+    found = [("a", "fire", HERE, 0.5), ("a", "smoke", HERE, 0.9), ("b", "smoke", HERE, 0.9)]
+    table = score(*case([("a", "fire")], found, labels={"only": ["fire"]})).table.set_index("name")
+    assert list(table.loc["all", ["map50", "precision", "false_alarm_rate"]]) == [1, 1, 0]
+    assert table.loc["smoke", ["map50", "false_alarm_rate"]].isna().all()
+
+
+def test_no_detections_score_zero_and_no_boxes_score_nothing():
+    assert list(score(*case([("a", "fire")], [])).overall[["map50", "precision", "false_alarm_rate"]]) == [0, 0, 0]
+    overall = score(*case([], [("a", "fire", HERE, 0.9)])).overall
+    assert np.isnan(overall["map50"])
+    assert overall["false_alarm_rate"] == 1 / 4
+
+
+def test_intervals_resample_groups_not_images():
+    ids = [f"{number:03}" for number in range(200)]
+    true, found = [(image, "fire") for image in ids], [(image, "fire", HERE, 0.9) for image in ids[:100]]
+
+    def interval(groups):
+        return list(score(*case(true, found, ids, groups)).overall[["recall_low", "recall_high"]])
+
+    assert interval(ids) == pytest.approx([0.43, 0.57], abs=0.01)  # 0.5 ± 1.96 √(0.25 / 200)
+    assert interval([image[0] for image in ids]) == [0, 1]
+    assert np.isnan(interval(["one"] * 200)).all()
+
+
+def test_draws_are_paired_between_models():
+    images, boxes, detections = random_case(1)
+    better = pd.concat([detections, boxes.tail(5).assign(score=2.0)])
+    worse, improved = (
+        score(GroundTruth(rows, boxes), found, 0).draws["recall"]
+        for rows, found in ((images, detections), (images[::-1], better))
+    )
+    assert (improved >= worse).all()
+    assert (improved - worse).std() < worse.std()
+
+
+def test_the_best_confidence_never_cuts_between_equal_scores():
+    found = [("a", "fire", HERE, 0.9), ("b", "fire", HERE, 0.3), *[("c", "fire", HERE, 0.3)] * 3]
+    assert best_confidence(*case([("a", "fire"), ("b", "fire")], found)) == 0.9
+    assert best_confidence(*case([("a", "fire"), ("b", "fire")], found[:3])) == 0.3
+    assert best_confidence(*case([("a", "fire")], found[2:])) is None
