@@ -1,0 +1,194 @@
+"""The built-in bases, parts and named models, as data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Family = Literal["yolo", "rtdetr", "torchvision", "bowfire"]
+Value = bool | int | float | str
+
+AR, FIRE, CCI, FDY = "YOLO-AR", "YOLO-Fire", "CCi-YOLOv8n", "FDY-YOLO"
+
+# Keys are Ultralytics' training arguments. A patience of 0 never stops early.
+_COMMON: dict[str, Value] = {
+    "imgsz": 640,
+    "batch": 16,
+    "optimizer": "SGD",
+    "lr0": 0.01,
+    "momentum": 0.937,
+    "weight_decay": 0.0005,
+    "patience": 0,
+    "degrees": 0.0,
+}
+AR_SETTINGS = _COMMON | {"epochs": 200, "degrees": 10.0}  # The paper rotates, but does not say how far.
+FIRE_SETTINGS = _COMMON | {"epochs": 300, "patience": 50}
+FDY_SETTINGS = _COMMON | {"epochs": 60}
+DETR_SETTINGS = FIRE_SETTINGS | {"optimizer": "AdamW", "lr0": 0.0001, "momentum": 0.9, "weight_decay": 0.0001}
+
+# What a part can need of a base, in words that finish "it needs ...".
+YOLO_HEAD = "a YOLO head"
+V8_LAYOUT = "the layout of YOLOv8"
+STAGES = "a backbone that ends in SPPF"
+UPSAMPLING = "upsampling layers"
+DOWNSAMPLING = "strided convolutions in the backbone"
+C2F = "C2f blocks"
+C3 = "C3 blocks"
+
+
+@dataclass(frozen=True)
+class Base:
+    """A stock network. Its parts share its settings, so that the rows of an ablation train alike."""
+
+    family: Family
+    settings: Mapping[str, Value]
+    configs: tuple[str, ...] = ()  # Merged in order. A name with a folder is Ultralytics', one without is ours.
+    scale: str = ""
+    has: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Part:
+    """One change to a base. Two parts that replace the same thing clash."""
+
+    summary: str
+    needs: str = YOLO_HEAD
+    replaces: tuple[str, ...] = ()
+    defaults: Mapping[str, Value] = field(default_factory=dict)
+    defaults_on: Mapping[str, Mapping[str, Value]] = field(default_factory=dict)  # By base.
+    choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    config: str = ""
+
+
+@dataclass(frozen=True)
+class Named:
+    """A name for a base with parts, and the sizes that its paper gives."""
+
+    expression: str
+    paper: str = ""
+    published_params: int | None = None
+    published_gflops: float | None = None
+
+
+def _yolo(settings: Mapping[str, Value], configs: str, scale: str, *has: str) -> Base:
+    return Base("yolo", settings, tuple(configs.split()), scale, frozenset({YOLO_HEAD, *has}))
+
+
+_USUAL = (STAGES, UPSAMPLING, DOWNSAMPLING)
+
+BASES = {
+    "yolov8n": _yolo(AR_SETTINGS, "v8/yolov8.yaml", "n", *_USUAL, C2F, V8_LAYOUT),
+    "yolov8s": _yolo(FIRE_SETTINGS, "v8/yolov8.yaml", "s", *_USUAL, C2F, V8_LAYOUT),
+    "yolov5s": _yolo(FDY_SETTINGS, "v5/yolov5.yaml yolov5-anchors.yaml", "s", *_USUAL, C3),
+    "yolov5su": _yolo(FIRE_SETTINGS, "v5/yolov5.yaml", "s", *_USUAL, C3),
+    "yolov6s": _yolo(FDY_SETTINGS, "v6/yolov6.yaml", "s", STAGES, DOWNSAMPLING),
+    "yolov9s": _yolo(FIRE_SETTINGS, "v9/yolov9s.yaml", "", UPSAMPLING),
+    "yolov10s": _yolo(FIRE_SETTINGS, "v10/yolov10s.yaml", "s", *_USUAL, C2F),
+    "yolo11s": _yolo(FIRE_SETTINGS, "11/yolo11.yaml", "s", *_USUAL),
+    "yolo26n": _yolo(AR_SETTINGS, "26/yolo26.yaml", "n", *_USUAL),
+    "yolo26s": _yolo(FIRE_SETTINGS, "26/yolo26.yaml", "s", *_USUAL),
+    "yolov3": _yolo(AR_SETTINGS, "yolov5-anchors.yaml yolov3.yaml", "", UPSAMPLING, DOWNSAMPLING),
+    "yolov4": _yolo(FDY_SETTINGS, "yolov4.yaml", "", UPSAMPLING),
+    "yolov7-tiny": _yolo(FDY_SETTINGS, "yolov5-anchors.yaml yolov7-tiny.yaml", "", UPSAMPLING),
+    "hyper-yolo": _yolo(FIRE_SETTINGS, "hyper-yolo.yaml", "", *_USUAL),
+    "mamba-yolo": _yolo(FIRE_SETTINGS, "mamba-yolo.yaml", "", UPSAMPLING),
+    "rtdetr-l": Base("rtdetr", DETR_SETTINGS, ("rt-detr/rtdetr-l.yaml",), "l"),
+    "faster-rcnn": Base("torchvision", AR_SETTINGS),
+    "fcos": Base("torchvision", AR_SETTINGS),
+    "retinanet": Base("torchvision", AR_SETTINGS),
+    "ssd": Base("torchvision", AR_SETTINGS | {"imgsz": 300}),
+    "bowfire": Base("bowfire", AR_SETTINGS),
+}
+
+_NECK, _BOX_LOSS = "the neck", "the box loss"
+
+# Parts are applied in this order: layouts, replacements, additions, losses.
+PARTS = {
+    "p6": Part("A fourth head, at stride 64", V8_LAYOUT, (_NECK,), config="yolov8-p6.yaml"),
+    "hspan": Part("A neck that screens low levels by high ones", V8_LAYOUT, (_NECK, UPSAMPLING), config="hspan.yaml"),
+    "carafe": Part("Upsampling with predicted kernels", UPSAMPLING, (UPSAMPLING,)),
+    "dysample": Part(
+        "Upsampling at predicted positions",
+        UPSAMPLING,
+        (UPSAMPLING,),
+        {"dynamic": False},
+        defaults_on={"yolov5s": {"dynamic": True}},
+    ),
+    "cgd": Part("Context-guided down-sampling", DOWNSAMPLING, (DOWNSAMPLING,)),
+    "adown": Part("YOLOv9's down-sampling", DOWNSAMPLING, (DOWNSAMPLING,)),
+    "spdconv": Part("Space-to-depth down-sampling", DOWNSAMPLING, (DOWNSAMPLING,)),
+    "emb": Part("Mobile bottlenecks with a channel gate", C2F, (C2F,)),
+    "irmb": Part("Mobile bottlenecks with self-attention", C2F, (C2F,), {"expansion": 3}, ranges={"expansion": (1, 8)}),
+    "rvb": Part("RepViT bottlenecks", C2F, (C2F,)),
+    "pki": Part("Poly-kernel inception bottlenecks", C2F, (C2F,)),
+    "fab": Part("FasterNet bottlenecks", C3, (C3,)),
+    "cbam": Part(
+        "Channel and spatial attention in the backbone",
+        STAGES,
+        defaults={"at": "b"},
+        choices={"at": ("s", "m", "d", "b", "sppf")},
+    ),
+    "icbam": Part("CBAM in an inverted residual block, before SPPF", STAGES),
+    "wiou": Part(
+        "Wise-IoU v3 as the box loss",
+        replaces=(_BOX_LOSS,),
+        defaults={"alpha": 1.9, "delta": 3.0},
+        ranges={"alpha": (1, 10), "delta": (0.1, 10)},
+    ),
+    "mpdiou": Part("Corner-distance IoU as the box loss", replaces=(_BOX_LOSS,)),
+    "repulsion": Part(
+        "Pushes boxes off other objects and their predictions",
+        defaults={"alpha": 0.5, "beta": 0.5, "delta": 0.5, "same_class": False},
+        ranges={"alpha": (0, 100), "beta": (0, 100), "delta": (0, 0.99)},
+    ),
+}
+
+MODELS = {
+    "yolo-ar": Named("yolov8n+cbam+repulsion", AR, 3_020_000, 8.20),
+    "yolo-ar-cbam-s": Named("yolov8n+cbam:at=s", AR),
+    "yolo-ar-cbam-m": Named("yolov8n+cbam:at=m", AR),
+    "yolo-ar-cbam-d": Named("yolov8n+cbam:at=d", AR),
+    "yolo-ar-cbam-b": Named("yolov8n+cbam", AR, 3_020_000, 8.20),
+    "yolo-ar-repulsion": Named("yolov8n+repulsion", AR),
+    "yolo-fire": Named("yolov8s+p6+emb+icbam+wiou", FIRE, 20_519_642, 23.8),
+    "yolo-fire-a": Named("yolov8s+p6", FIRE, 21_158_870, 28.7),
+    "yolo-fire-b": Named("yolov8s+emb", FIRE, 12_444_534, 23.4),
+    "yolo-fire-c": Named("yolov8s+icbam", FIRE, 11_428_024, 28.7),
+    "yolo-fire-d": Named("yolov8s+wiou", FIRE, 11_126_358, 28.4),
+    "yolo-fire-ab": Named("yolov8s+p6+emb", FIRE, 15_217_976, 23.7),
+    "yolo-fire-abc": Named("yolov8s+p6+emb+icbam", FIRE, 20_519_642, 23.8),
+    "cci-yolov8n": Named("yolov8n+carafe+cgd+irmb", CCI, 3_800_000, 8.4),
+    "cci-carafe-cgd": Named("yolov8n+carafe+cgd", CCI),
+    **{
+        f"cci-{part}": Named(f"yolov8n+{part}", CCI)
+        for part in ("carafe", "dysample", "hspan", "cgd", "adown", "spdconv", "irmb", "rvb", "pki")
+    },
+    "fdy-yolo": Named("yolov5s+dysample+fab+mpdiou", FDY, None, 10.6),
+    "fdy-fab": Named("yolov5s+fab", FDY, None, 9.6),
+    "fdy-dysample": Named("yolov5s+dysample", FDY, None, 16.5),
+    "fdy-mpdiou": Named("yolov5s+mpdiou", FDY, None, 16.0),
+    "fdy-fab-dysample": Named("yolov5s+dysample+fab", FDY, None, 10.2),
+    "fdy-fab-mpdiou": Named("yolov5s+fab+mpdiou", FDY, None, 9.6),
+    "fdy-dysample-mpdiou": Named("yolov5s+dysample+mpdiou", FDY, None, 16.5),
+    "yolov8n": Named("yolov8n", AR, 3_010_000, 8.19),
+    "yolov8s": Named("yolov8s", FIRE, 11_126_358, 28.4),
+    "yolov5s": Named("yolov5s", CCI, 7_000_000, 16.0),
+    "yolov5su": Named("yolov5su", FIRE),
+    "yolov6s": Named("yolov6s", FDY, None, 13.9),
+    "yolov9s": Named("yolov9s", FIRE),
+    "yolov10s": Named("yolov10s", FIRE),
+    "yolo11s": Named("yolo11s", FIRE),
+    "yolo26n": Named("yolo26n"),
+    "yolo26s": Named("yolo26s"),
+    "rtdetr-l": Named("rtdetr-l", FIRE),
+    "faster-rcnn": Named("faster-rcnn", AR, 41_350_000, 180.0),
+    "fcos": Named("fcos", CCI, 32_200_000, 184.0),
+    "retinanet": Named("retinanet", CCI, 36_500_000, 210.0),
+    "ssd": Named("ssd", CCI, 34_300_000, 31.4),
+    "yolov3": Named("yolov3", AR, 61_900_000, 154.6),
+    "yolov4": Named("yolov4", FDY, None, 154.9),
+    "yolov7-tiny": Named("yolov7-tiny", CCI, 6_010_000, 13.1),
+    "hyper-yolo": Named("hyper-yolo", FIRE),
+    "mamba-yolo": Named("mamba-yolo", FIRE),
+    "bowfire": Named("bowfire", AR),
+}

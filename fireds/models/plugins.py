@@ -1,0 +1,120 @@
+"""A user's Python file of parts, layers and named models.
+
+It may define three dictionaries:
+    PARTS   name: function(network, value=default, ...), which changes the network
+    LAYERS  name: class(in_channels, out_channels, ...), for use in a model YAML
+    MODELS  name: "base+part+...", where the base may be a YAML file beside the plug-in
+"""
+
+import inspect
+import re
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import decode_source
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from fireds.errors import UserError
+from fireds.models import catalog
+from fireds.workspace.fingerprints import fingerprint
+
+_NAME = re.compile(r"[a-z0-9][a-z0-9_-]*")
+
+
+@dataclass(frozen=True)
+class Plugin:
+    path: Path
+    digest: str  # Of its source.
+    module: ModuleType
+    parts: Mapping[str, catalog.Part]
+    edits: Mapping[str, Callable[..., None]]
+    layers: Mapping[str, Callable[..., Any]]
+    models: Mapping[str, str]
+
+
+_loaded: dict[Path, Plugin] = {}
+
+
+def loaded_plugins() -> list[Plugin]:
+    return list(_loaded.values())
+
+
+def load_plugin(path: Path | str) -> Plugin:
+    """Runs the file and makes its names known to this process. Loading it again after an edit replaces them."""
+    path = Path(path).expanduser().resolve()
+    if not path.is_file() or path.suffix.lower() != ".py":
+        raise UserError(f"--plugin takes a Python file, and {path} is none. Give a model YAML to --model instead.")
+    try:
+        source = decode_source(path.read_bytes())
+    except (SyntaxError, UnicodeDecodeError) as error:
+        raise UserError(f"Python cannot read the plug-in {path}: {error}. Save it as UTF-8.") from error
+    digest = fingerprint(source)
+    if path in _loaded and _loaded[path].digest == digest:
+        return _loaded[path]
+
+    module = _run(source, path, digest)
+    edits = _declared(module, "PARTS", callable, "a function")
+    plugin = Plugin(
+        path,
+        digest,
+        module,
+        parts={name: _describe(name, edit, path) for name, edit in edits.items()},
+        edits=edits,
+        layers=_declared(module, "LAYERS", callable, "a module class"),
+        models=_declared(module, "MODELS", lambda value: isinstance(value, str), 'text such as "yolov8n+cbam"'),
+    )
+    others = {other.path: other for other in _loaded.values() if other.path != path and other.digest != digest}
+    _check_names(plugin, list(others.values()))
+    _loaded.clear()
+    _loaded.update(others | {path: plugin})
+    sys.modules[module.__name__] = module
+    return plugin
+
+
+def _run(source: str, path: Path, digest: str) -> ModuleType:
+    import_module("fireds.models.environment")  # The plug-in may import Ultralytics.
+    # Checkpoints name classes by module, so the name depends on the source alone, not on where the file lies.
+    module = ModuleType(f"fireds_plugin_{digest}")
+    module.__file__ = str(path)
+    sys.modules.setdefault(module.__name__, module)
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+    except Exception as error:  # The user's code can raise anything.
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        where = f" at line {lines[-1]}" if lines else ""
+        raise UserError(f"The plug-in {path} failed{where}. Mend this: {type(error).__name__}: {error}") from error
+    return module
+
+
+def _declared(module: ModuleType, table: str, is_valid: Callable[[Any], bool], wanted: str) -> dict[str, Any]:
+    entries = getattr(module, table, {})
+    if not isinstance(entries, dict) or not all(isinstance(key, str) and is_valid(entries[key]) for key in entries):
+        raise UserError(f"{table} in {module.__file__} must be a dictionary from a name to {wanted}.")
+    return entries
+
+
+def _describe(name: str, edit: Callable[..., None], path: Path) -> catalog.Part:
+    parameters = list(inspect.signature(edit).parameters.values())
+    defaults = {parameter.name: parameter.default for parameter in parameters[1:]}
+    if not parameters or not all(isinstance(value, catalog.Value) for value in defaults.values()):
+        raise UserError(
+            f"The part {name} in {path} must take the network, and then only values whose default is a number, "
+            "a text, True or False."
+        )
+    return catalog.Part((edit.__doc__ or "").strip().partition("\n")[0], defaults=defaults)
+
+
+def _check_names(plugin: Plugin, others: list[Plugin]) -> None:
+    if not (plugin.parts or plugin.layers or plugin.models):
+        raise UserError(f"The plug-in {plugin.path} adds nothing. Define a PARTS, LAYERS or MODELS dictionary in it.")
+    for name in [*plugin.parts, *plugin.models]:
+        if not _NAME.fullmatch(name):
+            raise UserError(f"Rename {name!r} in {plugin.path}: use small letters, digits, - and _.")
+    for kind, built_in in [("parts", catalog.PARTS), ("models", catalog.MODELS), ("layers", {})]:
+        taken = set(built_in).union(*(getattr(other, kind) for other in others))
+        if clashes := sorted(taken.intersection(getattr(plugin, kind))):
+            raise UserError(f"Rename {', '.join(clashes)} in {plugin.path}: that name is taken.")
