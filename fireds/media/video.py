@@ -1,0 +1,88 @@
+"""Frames of a video file, by timestamp and as a player shows them."""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import numpy as np
+
+from fireds.errors import UserError
+from fireds.media.images import MAX_PIXELS
+
+# Containers round timestamps, commonly to a millisecond, so a frame may be stamped just before its moment.
+_ROUNDING = Fraction(1, 1000)
+
+
+class UnreadableVideoError(UserError):
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(f"{path} cannot be read: {reason}.")
+        self.reason = reason
+
+
+class Frame(NamedTuple):
+    number: int  # Among all the frames of the video.
+    seconds: float
+    picture: np.ndarray  # Upright BGR.
+
+
+def sample_frames(path: Path, fps: float) -> Iterator[Frame]:
+    """The first frame of every 1/fps seconds that has one. Damage is raised after the frames that could be read."""
+    rate = Fraction(fps).limit_denominator(10**6)
+    last_slot = -1
+    try:
+        # A playlist under a video's name must not make FFmpeg open other files or addresses.
+        with path.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
+            if not container.streams.video:
+                raise ValueError("it has no video stream")
+            stream = container.streams.video[0]
+            for number, (seconds, frame) in enumerate(_timed(_decode(container, stream), stream)):
+                if (slot := math.floor((seconds + _ROUNDING) * rate)) > last_slot:
+                    last_slot = slot
+                    yield Frame(number, float(seconds), _as_displayed(frame, stream.sample_aspect_ratio or 1))
+        if last_slot < 0:
+            raise ValueError("it has no frames")
+    except (av.FFmpegError, OSError, ValueError) as error:
+        raise UnreadableVideoError(path, getattr(error, "strerror", None) or str(error)) from error
+
+
+def _decode(container: av.container.InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+    if stream.codec_context is None:
+        raise ValueError("its codec is unknown")
+    stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+    stream.thread_type = "AUTO"
+    damaged = False
+    for packet in container.demux(stream):
+        damaged |= packet.is_corrupt
+        try:
+            yield from stream.decode(packet)
+        except av.InvalidDataError:
+            damaged = True
+    if damaged:
+        raise ValueError("it is truncated or damaged")
+
+
+def _timed(frames: Iterator[av.VideoFrame], stream: av.VideoStream) -> Iterator[tuple[Fraction, av.VideoFrame]]:
+    """Seconds from the first frame. Where timestamps are missing or start again, frames follow at the usual rate."""
+    interval = 1 / Fraction(stream.guessed_rate or 25)
+    seconds, previous = -interval, None
+    for frame in frames:
+        stamp = frame.pts * stream.time_base if frame.pts is not None and stream.time_base else None
+        # AVI stamps frames in the order of decoding, so small steps back are no new start.
+        follows = stamp is not None and previous is not None and stamp > previous - 1
+        seconds += stamp - previous if follows else interval  # type: ignore[operator]
+        previous = stamp
+        yield seconds, frame
+
+
+def _as_displayed(frame: av.VideoFrame, pixel_aspect: Fraction | int) -> np.ndarray:
+    picture = frame.to_ndarray(format="bgr24", width=round(frame.width * pixel_aspect), height=frame.height)
+    if (display := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return picture
+    # The matrix takes (x, y) to (ax + cy, bx + dy).
+    a, b, _, c, d = np.frombuffer(bytes(display), np.int32)[:5].tolist()
+    if abs(b) > abs(a):
+        picture, a, d = picture.transpose(1, 0, 2), c, b
+    return picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
