@@ -79,8 +79,18 @@ SELECTION = _table("selection", image_id=_TEXT, decision=_TEXT, reason=_TEXT)  #
 # A row with a split puts its image there, even a dropped one. A row with a reason and no split sets its image aside.
 ASSIGNMENTS = _table("split", image_id=_TEXT, split=_TEXT, reason=_TEXT)
 
+# Stored as PLACES.named(key): the split or fold of every image's scene, so that a later `split` leaves it there.
+PLACES = _table("places", image_id=_TEXT, md5=_TEXT, part=_TEXT)
+
 AUGMENTED = _table(
-    "augmented", id=_TEXT, original_id=_TEXT, relative_path=_TEXT, md5=_TEXT, width=_INTEGER, height=_INTEGER
+    "augmented",
+    id=_TEXT,
+    original_id=_TEXT,
+    relative_path=_TEXT,
+    md5=_TEXT,
+    width=_INTEGER,
+    height=_INTEGER,
+    basis=_TEXT,  # Stands for the original's bytes and boxes when the copy was made.
 )
 
 AUGMENTED_BOXES = Table("augmented_boxes", BOXES.schema)
