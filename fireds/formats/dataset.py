@@ -85,6 +85,16 @@ class Entry:
 
 
 @dataclass
+class Document:
+    """One file about many images. Each entry's path is the name that the file gives its image."""
+
+    path: str
+    entries: list[Entry] = field(default_factory=list)
+    class_names: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass
 class Dataset:
     root: Path
     images: list[Entry] = field(default_factory=list)

@@ -1,0 +1,106 @@
+"""Reading label files within limits, and the values that every format has."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from functools import cache
+from math import isfinite
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lxml.etree import XMLParser, _Element
+
+MEGABYTE = 1 << 20
+MAX_NAMES_BYTES = MEGABYTE
+MAX_LABEL_BYTES = 8 * MEGABYTE  # One image's YOLO or VOC file.
+MAX_LABELME_BYTES = 64 * MEGABYTE  # It may hold the picture.
+MAX_LIST_BYTES = 64 * MEGABYTE
+MAX_DOCUMENT_BYTES = 512 * MEGABYTE  # COCO and CVAT.
+
+# What reading a value of the wrong type or shape out of a parsed file raises.
+MALFORMED = (ValueError, TypeError, LookupError, OverflowError)
+
+
+class UnreadableFileError(Exception):
+    def __init__(self, reason: str, line: int | None = None) -> None:
+        super().__init__(reason)
+        self.line = line
+
+
+def read_bytes(path: str, limit: int) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (building a Path costs as much as the read)
+            if os.fstat(file.fileno()).st_size > limit:
+                raise UnreadableFileError(f"it is larger than the limit of {limit // MEGABYTE} MB")
+            return file.read()
+    except OSError as error:
+        raise UnreadableFileError(error.strerror or str(error)) from error
+
+
+def read_text(path: str, limit: int) -> str:
+    try:
+        return read_bytes(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UnreadableFileError("it is not UTF-8 text; save it as UTF-8") from error
+
+
+def read_json(path: str, limit: int) -> Any:
+    # The standard parser takes the NaN that Python scripts write, so one such box does not cost the whole file.
+    try:
+        return json.loads(read_bytes(path, limit))
+    except (ValueError, RecursionError) as error:
+        raise UnreadableFileError(f"it is not valid JSON ({error})", getattr(error, "lineno", None)) from error
+
+
+def read_xml(path: str, limit: int) -> "_Element":
+    from lxml import etree
+
+    try:
+        root = etree.fromstring(read_bytes(path, limit).lstrip(), _xml_parser())
+    except etree.XMLSyntaxError as error:
+        raise UnreadableFileError(f"it is not valid XML ({error.msg})", error.lineno) from error
+    definitions = root.getroottree().docinfo.internalDTD
+    if definitions is not None and definitions.entities():
+        raise UnreadableFileError("it defines XML entities, which fireds does not expand")
+    return root
+
+
+@cache
+def _xml_parser() -> "XMLParser":
+    from lxml import etree
+
+    return etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
+
+
+def numbers(values: Iterable[Any]) -> list[float]:
+    """Finite numbers from numbers or text, which may have decimal commas."""
+    parsed = [float(value.replace(",", ".") if isinstance(value, str) else value) for value in values]
+    if not isfinite(sum(parsed)):
+        raise ValueError("not a finite number")
+    return parsed
+
+
+def extent(coordinates: Sequence[float]) -> tuple[float, float, float, float]:
+    """The box around x, y, x, y..."""
+    if len(coordinates) % 2:
+        raise ValueError("an x has no y")
+    xs, ys = coordinates[::2], coordinates[1::2]
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
+    try:
+        width, height = numbers((width, height))
+    except MALFORMED:
+        return None
+    return (width, height) if width >= 1 and height >= 1 else None
+
+
+def clean_name(value: Any) -> str:
+    """A class or file name as one line of text that every format can hold."""
+    name = str(value).strip() if isinstance(value, str | int | float) else ""
+    if not name.isprintable():
+        name = "".join(letter if letter.isprintable() else " " for letter in name).strip()
+    if not name:
+        raise ValueError("no name")
+    return name

@@ -1,0 +1,222 @@
+"""Reading a dataset of any layout: its images, with their labels and official splits."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from functools import cache
+from pathlib import Path
+
+from fireds.errors import UserError
+from fireds.formats import lists
+from fireds.formats.choosing import choose_labels, choose_split
+from fireds.formats.dataset import Dataset, Document, Entry, Finding, LabelFormat, Labels
+from fireds.formats.folders import (
+    Listing,
+    folder_of,
+    is_role,
+    list_files,
+    name_of,
+    split_of_file,
+    split_of_folder,
+    split_of_folder_name,
+    stem_of,
+)
+from fireds.formats.gathering import LabelFiles
+from fireds.formats.pairing import ImageIndex
+
+
+def read_dataset(
+    root: Path,
+    *,
+    classes: Sequence[str] | None = None,
+    label_format: LabelFormat | None = None,
+    only: Collection[str] | None = None,
+) -> Dataset:
+    """Reads a folder, one image, or one COCO or CVAT file. No image is opened.
+
+    `classes` names YOLO's numbers, whatever the files say. `label_format` wins where formats overlap.
+    `only` has the paths of the images to keep; just their own folders are looked in.
+    """
+    if not root.exists():
+        raise UserError(f"{root} does not exist.")
+    if root.is_dir():
+        listing = list_files(root, None if only is None else set(map(folder_of, only)))
+    elif root.suffix.lower() in (".json", ".xml"):
+        root, listing = _listing_for_document(root.absolute())
+    else:
+        return read_dataset(root.parent, classes=classes, label_format=label_format, only=[root.name])
+
+    dataset = Dataset(root, findings=listing.findings)
+    _leave_out_exports(listing, dataset)
+    dataset.images = [Entry(path) for path in listing.files["image"]]
+    dataset.videos = listing.files["video"]
+    index = ImageIndex(listing.files["image"])
+    files = LabelFiles(dataset, listing, index)
+    _Assembly(dataset, files, index).run(classes, label_format)
+    if only is not None:
+        _keep_only(dataset, set(only))
+
+    used = Counter(entry.labels.format for entry in dataset.images + dataset.missing_images if entry.labels)
+    dataset.formats = [name for name, _ in used.most_common()]
+    if label_format and label_format not in used:
+        found = f" It has: {', '.join(dataset.formats)}." if used else ""
+        raise UserError(f"{root} has no {label_format} labels to choose with --label-format.{found}")
+    if classes and used and LabelFormat.YOLO not in used:
+        dataset.notices.append("--classes names YOLO's class numbers; these labels have names of their own.")
+    dataset.notices = list(dict.fromkeys(dataset.notices))
+    return dataset
+
+
+class _Assembly:
+    """Puts what the label files say onto the images."""
+
+    def __init__(self, dataset: Dataset, files: LabelFiles, index: ImageIndex) -> None:
+        self._dataset, self._files, self._index = dataset, files, index
+        self._offers: defaultdict[str, list[Labels]] = defaultdict(list)
+        self._stated_splits: defaultdict[str, dict[str, str]] = defaultdict(dict)
+
+    def run(self, classes: Sequence[str] | None, label_format: LabelFormat | None) -> None:
+        for entry, images in self._files.singles:
+            self._place_single(entry, images)
+        # Those with boxes first, so that one with none can be seen to contradict them.
+        for document in sorted(self._files.documents, key=lambda document: not _has_boxes(document)):
+            self._place_document(document)
+        for path, split, lines in self._files.lists:
+            for line in lines:
+                matches = (self._index.resolve(name, path, split) for name in lists.spellings(line))
+                for image in next(filter(None, matches), []):
+                    self._stated_splits[image].setdefault(split, path)
+        self._name_numbers(classes)
+        choose_labels(self._dataset, self._offers, label_format)
+        self._set_splits()
+        self._set_class_names()
+
+    def _place_single(self, entry: Entry, images: list[str]) -> None:
+        assert entry.labels
+        path = entry.labels.path
+        if len(images) > 1:
+            stated = name_of(entry.path.replace("\\", "/"))
+            images = [image for image in images if name_of(image) == stated] or images
+        if not images and entry.embedded:
+            self._dataset.images.append(Entry(path, embedded=True))
+            images = [path]
+        if not images:
+            self._note_missing(entry, f"No image goes with this label file (looked for {stem_of(path)}.*).")
+        elif len(images) > 1:
+            message = f"{' and '.join(images)} share this label file, and each gets its boxes. Rename one if wrong."
+            self._dataset.findings.append(Finding(path, None, "shared-label", message))
+        for image in images:
+            self._offers[image].append(entry.labels)
+
+    def _place_document(self, document: Document) -> None:
+        path = document.path
+        self._dataset.findings += document.findings
+        file_split = split_of_file(path) or split_of_folder(folder_of(path))
+        placed = []
+        for entry in document.entries:
+            entry.split = entry.split or file_split
+            images = self._index.resolve(entry.path, path, entry.split)
+            if len(images) == 1:
+                placed.append((images[0], entry))
+            elif images:
+                message = f"{entry.path!r} could be {' or '.join(images[:3])}, so its labels are left out."
+                self._dataset.findings.append(Finding(path, None, "ambiguous-image", message))
+            elif entry.labels:
+                self._note_missing(entry, f"The image {entry.path!r} is not there.")
+
+        is_stub = not _has_boxes(document) and any(o.boxes for i, _ in placed for o in self._offers.get(i, ()))
+        if is_stub:
+            self._dataset.notices.append(f"{path} has no boxes, so the other labels are read instead.")
+        for image, entry in placed:
+            if entry.labels and not is_stub:
+                self._offers[image].append(entry.labels)
+            if entry.split:
+                self._stated_splits[image].setdefault(entry.split, path)
+
+    def _note_missing(self, entry: Entry, message: str) -> None:
+        assert entry.labels
+        path = entry.labels.path
+        self._dataset.findings.append(Finding(path, None, "missing-image", message))
+        name = name_of(entry.path.replace("\\", "/")) or stem_of(path) + ".jpg"
+        self._dataset.missing_images.append(Entry(name, entry.split or split_of_folder(folder_of(path)), entry.labels))
+
+    def _name_numbers(self, classes: Sequence[str] | None) -> None:
+        numbered = [e.labels for e, _ in self._files.singles if e.labels and e.labels.format is LabelFormat.YOLO]
+        if not classes:
+            folders = dict.fromkeys(folder_of(labels.path) for labels in numbered)
+            names = self._files.class_files.assign(folders, self._dataset.notices)
+            for labels in numbered:
+                labels.names = names[folder_of(labels.path)]
+            return
+        given = dict(enumerate(classes))
+        for labels in numbered:
+            labels.names = given
+            # A wild number is one bad row, but the very next one means that the list is short.
+            if any(box.label == len(classes) for box in labels.boxes):
+                raise UserError(
+                    f"{self._dataset.root / labels.path} uses class {len(classes)}, and --classes names only "
+                    f"{', '.join(f'{number} ({name})' for number, name in given.items())}. Give it a name too."
+                )
+
+    def _set_splits(self) -> None:
+        root_split = split_of_folder_name(self._dataset.root.resolve().name)
+
+        @cache
+        def split_by_place(folder: str) -> str | None:
+            return split_of_folder(folder) or lists.described_split(folder, self._files.described_places)
+
+        for image in self._dataset.images:
+            if stated := self._stated_splits.get(image.path):
+                image.split = choose_split(image.path, stated, self._dataset.findings)
+            else:
+                label_folder = folder_of(image.labels.path) if image.labels else ""
+                image.split = split_by_place(folder_of(image.path)) or split_of_folder(label_folder) or root_split
+
+    def _set_class_names(self) -> None:
+        dataset = self._dataset
+        read = [entry.labels for entry in dataset.images + dataset.missing_images if entry.labels]
+        declared = list({id(labels.names): labels.names.values() for labels in read if labels.names}.values())
+        paths = {labels.path for labels in read}
+        names = [name for group in declared for name in group]
+        names += [name for document in self._files.documents if document.path in paths for name in document.class_names]
+        if {labels.format for labels in read} & {LabelFormat.VOC, LabelFormat.LABELME} and not names:
+            names = [name for group in self._files.class_files.names.values() for name in group.values()]
+        dataset.class_names = [name for name in dict.fromkeys(names) if name not in ("__ignore__", "_background_")]
+
+
+def _has_boxes(document: Document) -> bool:
+    return any(entry.labels and entry.labels.boxes for entry in document.entries)
+
+
+def _listing_for_document(file: Path) -> tuple[Path, Listing]:
+    """The images around one label file, which is the only one read."""
+    root = file.parent.parent if is_role(file.parent.name) else file.parent
+    listing = Listing()
+    listing.files["image"] = list_files(root).files["image"]
+    listing.files[file.suffix.lower()[1:]] = [file.relative_to(root).as_posix()]
+    return root, listing
+
+
+def _leave_out_exports(listing: Listing, dataset: Dataset) -> None:
+    """An export that was written into its own source must not be read back as more of that source."""
+    prefixes = tuple(f"{folder}/" for folder in listing.exports)
+    if not prefixes or all(path.startswith(prefixes) for path in listing.files["image"] + listing.files["video"]):
+        return
+    for kind, paths in listing.files.items():
+        listing.files[kind] = [path for path in paths if not path.startswith(prefixes)]
+    for folder in listing.exports:
+        message = "fireds exported this folder, so it is not read as part of the one around it. Give its own path."
+        dataset.findings.append(Finding(folder, None, "nested-export", message))
+        dataset.notices.append(f"{folder}: {message}")
+
+
+def _keep_only(dataset: Dataset, wanted: set[str]) -> None:
+    dataset.images = [image for image in dataset.images if image.path in wanted]
+    dataset.videos = [path for path in dataset.videos if path in wanted]
+    stems = set(map(stem_of, wanted))
+    relevant = {labels.path for labels in dataset.labels()}
+    dataset.findings = [
+        finding
+        for finding in dataset.findings
+        if stem_of(finding.path) in stems or (finding.path in relevant and finding.kind != "missing-image")
+    ]
+    dataset.missing_images, dataset.other_files = [], []

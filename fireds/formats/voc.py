@@ -1,0 +1,65 @@
+"""Pascal VOC, as LabelImg writes it: an XML file an image. Coordinates are taken as they stand, with no offset."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from html import escape
+from typing import TYPE_CHECKING
+
+from fireds.formats.dataset import UNSPLIT, Box, Entry, Finding, LabelFormat, Labels, RawBox, Sample
+from fireds.formats.files import MALFORMED, clean_name, extent, numbers, stated_size
+
+if TYPE_CHECKING:
+    from lxml.etree import _Element
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+def recognises(root: "_Element") -> bool:
+    return root.tag == "annotation"
+
+
+def parse(root: "_Element", path: str) -> Entry:
+    """The labels, under the image name that the file states."""
+    size = stated_size(root.findtext("size/width"), root.findtext("size/height"))
+    labels = Labels(path, LabelFormat.VOC, size=size)
+    for item in root.iter("object"):
+        corners = {corner.tag: corner.text for box in item.iterchildren("bndbox") for corner in box}
+        try:
+            box = extent(numbers([corners[corner] for corner in _CORNERS]))
+            labels.boxes.append(RawBox(clean_name(item.findtext("name")), *box, item.sourceline))
+        except MALFORMED:
+            message = "The object is left out: it needs a name and a bndbox of four numbers."
+            labels.problems.append(Finding(path, item.sourceline, "bad-row", message))
+    return Entry((root.findtext("filename") or "").strip(), labels=labels)
+
+
+def image_path(split: str, name: str) -> str:
+    return f"JPEGImages/{name}"
+
+
+def label_files(samples: Sequence[Sample], classes: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+    lists = defaultdict(list)
+    for sample in samples:
+        lists[sample.split].append(f"{sample.stem}\n")
+        text = (
+            f"<annotation>\n  <folder>JPEGImages</folder>\n  <filename>{escape(sample.name)}</filename>\n"
+            f"  <size><width>{sample.width}</width><height>{sample.height}</height><depth>3</depth></size>\n"
+            f"  <segmented>0</segmented>\n{''.join(map(_object, sample.boxes))}</annotation>\n"
+        )
+        yield f"Annotations/{sample.stem}.xml", text.encode()
+    for split, stems in lists.items():
+        if split != UNSPLIT:
+            yield f"ImageSets/Main/{split}.txt", "".join(stems).encode()
+    yield "classes.txt", "".join(f"{name}\n" for name in classes).encode()
+
+
+def _object(box: Box) -> str:
+    values: list[float] = [round(value) for value in box[1:]]
+    if values[0] == values[2] or values[1] == values[3]:  # Whole pixels would leave it no area.
+        values = list(box[1:])
+    corners = "".join(f"<{tag}>{value}</{tag}>" for tag, value in zip(_CORNERS, values, strict=True))
+    return (
+        f"  <object>\n    <name>{escape(box.label)}</name>\n"
+        "    <pose>Unspecified</pose><truncated>0</truncated><difficult>0</difficult>\n"
+        f"    <bndbox>{corners}</bndbox>\n  </object>\n"
+    )
