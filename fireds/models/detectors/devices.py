@@ -1,6 +1,7 @@
 """Choosing a device, and what suits it."""
 
 import sys
+from typing import Any
 
 import torch
 
@@ -44,3 +45,12 @@ def network_input(pixels: torch.Tensor, device: torch.device, dtype: torch.dtype
     """(batch, height, width, 3) bytes as (batch, 3, height, width) from 0 to 1. Only the bytes travel to the device."""
     images = pixels.to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2)
     return images.to(dtype, memory_format=memory_format(device)).div_(255)
+
+
+def in_float32(output: Any) -> Any:
+    """A network's output, however it is nested, with its 16-bit tensors widened."""
+    if isinstance(output, dict):
+        return {name: in_float32(part) for name, part in output.items()}
+    if isinstance(output, list | tuple):
+        return type(output)(map(in_float32, output))
+    return output.float() if torch.is_tensor(output) and output.is_floating_point() else output

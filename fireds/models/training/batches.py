@@ -3,7 +3,7 @@
 import random
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from itertools import accumulate
 from math import prod
 from pathlib import Path
@@ -116,7 +116,7 @@ class Batches(Dataset[Batch]):
             sample = self._mosaic(sample)
         return self._flip(self._colour(self._warp(sample)))
 
-    def stream(self, first_epoch: int, device: torch.device) -> Iterator[Batch]:
+    def stream(self, first_epoch: int, device: torch.device) -> Generator[Batch, None, None]:
         """Every batch from `first_epoch` on. Workers run on into the next epoch while this one is validated."""
         epochs = range(first_epoch, self._settings.epochs)
         workers = worker_count(device)

@@ -13,9 +13,8 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 def checked_imgsz(imgsz: int) -> int:
-    nearest = min(max(round(imgsz / 32) * 32, MIN_IMGSZ), MAX_IMGSZ)
-    if imgsz != nearest:
-        raise UserError(f"imgsz must be a multiple of 32, from {MIN_IMGSZ} to {MAX_IMGSZ}, not {imgsz}. Try {nearest}.")
+    if not MIN_IMGSZ <= imgsz <= MAX_IMGSZ:
+        raise UserError(f"imgsz cannot be {imgsz}. Give a picture's longer side in pixels, {MIN_IMGSZ} to {MAX_IMGSZ}.")
     return imgsz
 
 

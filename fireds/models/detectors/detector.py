@@ -1,0 +1,151 @@
+"""The one way to predict: prepare pictures, run a network, and pick boxes from its candidates."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch import nn
+from torchvision.ops import batched_nms
+
+from fireds.models.detectors.candidates import Candidates
+from fireds.models.detectors.devices import memory_format, network_input, precision_name
+from fireds.models.detectors.letterbox import PADDING_GREY, Shape, resized, rounded_up, scaled_shape
+from fireds.models.training.settings import checked_imgsz
+
+DEFAULT_CONFIDENCE = 0.25
+MAX_DETECTIONS = 300
+_MAX_CANDIDATES = 3000
+# A CPU is quickest while a batch's feature maps stay in its cache.
+_PIXELS_AT_ONCE = {"cpu": 640 * 640, "mps": 8 * 640 * 640, "cuda": 16 * 640 * 640}
+
+
+@dataclass(frozen=True)
+class Detections:
+    """What was found in one picture, best first."""
+
+    xyxy: np.ndarray  # In the picture's own pixels.
+    scores: np.ndarray
+    class_ids: np.ndarray
+    classes: Sequence[str]
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.classes[index] for index in self.class_ids]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a picture lies on the network's canvas."""
+
+    original: Shape
+    scaled: Shape
+    left: int
+    top: int
+
+    def to_original(self, xyxy: np.ndarray) -> np.ndarray:
+        size = np.array(self.original[::-1] * 2, np.float32)
+        scale = size / np.array(self.scaled[::-1] * 2, np.float32)
+        return ((xyxy - np.array((self.left, self.top) * 2, np.float32)) * scale).clip(0, size)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    images: torch.Tensor
+    placements: Sequence[Placement]
+
+
+class Detector:
+    """Takes `network` over: it is fused and moved to `device`.
+
+    A class named None was never taught, and is never reported. `stretch` fills the square instead of padding it, as
+    Ultralytics' own RT-DETR weights expect.
+    """
+
+    def __init__(
+        self, network: nn.Module, classes: Sequence[str | None], imgsz: int, device: torch.device, stretch: bool = False
+    ) -> None:
+        self.classes = tuple(name for name in classes if name is not None)
+        self.imgsz, self.device, self._stretch = checked_imgsz(imgsz), device, stretch
+        self._dtype = torch.float16 if device.type == "cuda" else torch.float32
+        self.precision = precision_name(self._dtype)
+        self._candidates = Candidates(network, classes).eval().requires_grad_(False)
+        self._candidates.to(device, self._dtype, memory_format=memory_format(device))  # type: ignore[call-overload]
+        self.network = network
+        # Images to (batch, 4 + classes, candidates). An exported model can take its place.
+        self.runtime: Callable[[torch.Tensor], torch.Tensor] = self._candidates
+        # Whether every canvas is imgsz by imgsz, rather than the smallest that holds the picture.
+        self.square = self._candidates.needs_square
+
+    def detect(self, pictures: Sequence[np.ndarray], confidence: float = DEFAULT_CONFIDENCE) -> list[Detections]:
+        """Boxes for any number of BGR pictures. Only equal canvases share a batch, so no picture sways another."""
+        alike = defaultdict(list)
+        for index, picture in enumerate(pictures):
+            alike[self._canvas([self._scaled(picture)])].append(index)
+        found: dict[int, Detections] = {}
+        for (height, width), indices in alike.items():
+            size = max(_PIXELS_AT_ONCE[self.device.type] // max(height * width, 160 * 160), 1)
+            for start in range(0, len(indices), size):
+                chosen = indices[start : start + size]
+                batch = self.preprocess([pictures[index] for index in chosen])
+                found.update(zip(chosen, self.postprocess(self.forward(batch), batch, confidence), strict=True))
+        return [found[index] for index in range(len(pictures))]
+
+    def preprocess(self, pictures: Sequence[np.ndarray]) -> Prepared:
+        shapes = [self._scaled(picture) for picture in pictures]
+        canvas_height, canvas_width = self._canvas(shapes)
+        pixels = np.full((len(pictures), canvas_height, canvas_width, 3), PADDING_GREY, np.uint8)
+        placements = []
+        for canvas, picture, (height, width) in zip(pixels, pictures, shapes, strict=True):
+            top, left = (canvas_height - height) // 2, (canvas_width - width) // 2
+            rgb = cv2.cvtColor(resized(picture, (height, width)), cv2.COLOR_BGR2RGB)
+            canvas[top : top + height, left : left + width] = rgb
+            placements.append(Placement(picture.shape[:2], (height, width), left, top))
+        return Prepared(network_input(torch.from_numpy(pixels), self.device, self._dtype), placements)
+
+    @torch.inference_mode()
+    def forward(self, batch: Prepared) -> torch.Tensor:
+        return self.runtime(batch.images)
+
+    @torch.inference_mode()
+    def postprocess(
+        self, candidates: torch.Tensor, batch: Prepared, confidence: float = DEFAULT_CONFIDENCE
+    ) -> list[Detections]:
+        found = []
+        for of_picture, placement in zip(candidates.float(), batch.placements, strict=True):
+            rows = self._best(of_picture, confidence).cpu().numpy()
+            xyxy = placement.to_original(rows[:, :4])
+            inside = (xyxy[:, 2:] > xyxy[:, :2]).all(axis=1)  # A box wholly in the padding is clipped to nothing.
+            found.append(Detections(xyxy[inside], rows[inside, 4], rows[inside, 5].astype(int), self.classes))
+        return found
+
+    def synchronize(self) -> None:
+        """Waits for the device, so that a step can be timed."""
+        if self.device.type != "cpu":
+            torch.accelerator.synchronize(self.device)
+
+    def _best(self, candidates: torch.Tensor, confidence: float) -> torch.Tensor:
+        """Rows of xyxy, score and class. One box may be both fire and smoke."""
+        class_ids, places = torch.nonzero(candidates[4:] > confidence, as_tuple=True)
+        scores, best = candidates[4:][class_ids, places].topk(min(len(places), _MAX_CANDIDATES))
+        class_ids = class_ids[best]
+        centres, sizes = candidates[:4, places[best]].T.split(2, dim=1)
+        xyxy = torch.cat([centres - sizes / 2, centres + sizes / 2], dim=1)
+        rows = torch.column_stack([xyxy, scores, class_ids])
+        if (overlap := self._candidates.nms_iou) is not None:
+            rows = rows[batched_nms(xyxy, scores, class_ids, overlap)]
+        return rows[:MAX_DETECTIONS]
+
+    def _scaled(self, picture: np.ndarray) -> Shape:
+        if self._stretch:
+            return self.imgsz, self.imgsz
+        return scaled_shape(picture.shape[0], picture.shape[1], self.imgsz)
+
+    def _canvas(self, shapes: Sequence[Shape]) -> Shape:
+        height, width = (self.imgsz, self.imgsz) if self.square else map(max, zip(*shapes, strict=True))
+        return rounded_up(height, self._candidates.stride), rounded_up(width, self._candidates.stride)

@@ -1,0 +1,54 @@
+"""A detector from a weights file, or an untrained one from a spec."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from ultralytics.nn.modules import Detect, RTDETRDecoder, v10Detect
+from ultralytics.nn.tasks import DetectionModel
+
+from fireds.errors import UserError
+from fireds.models.detectors.detector import Detector
+from fireds.models.detectors.devices import find_device
+from fireds.models.detectors.weights import FORMAT_KEY, read_checkpoint
+from fireds.models.networks import build_network
+from fireds.models.registry import require_plugins
+from fireds.models.spec import ModelSpec
+from fireds.workspace.schemas import CLASSES
+
+DEFAULT_IMGSZ = 640
+_BOX_HEADS = (Detect, v10Detect, RTDETRDecoder)
+
+
+def load_detector(weights: Path | str, device: str = "auto", imgsz: int | None = None) -> Detector:
+    """From fireds' weights or Ultralytics' own. Without `imgsz`, it predicts at the size that it was trained at."""
+    path, chosen = Path(weights).expanduser(), find_device(device)
+    content = read_checkpoint(path)
+    if FORMAT_KEY not in content:
+        return _stock_detector(path, content, chosen, imgsz)
+    spec = ModelSpec.from_json(content["spec"])
+    require_plugins(spec)
+    network = build_network(spec, 0)
+    try:
+        network.load_state_dict(content["state"])
+    except RuntimeError as error:
+        raise UserError(f"The weights in {path} do not fit this version's {spec.name}. Train it again.") from error
+    return Detector(network, content["classes"], imgsz or content["imgsz"], chosen)
+
+
+def untrained_detector(spec: ModelSpec, device: str = "auto", imgsz: int | None = None) -> Detector:
+    chosen = find_device(device)
+    classes = ["fire"] if spec.family == "bowfire" else CLASSES
+    return Detector(build_network(spec, 0), classes, imgsz or int(spec.settings.get("imgsz", DEFAULT_IMGSZ)), chosen)
+
+
+def _stock_detector(path: Path, content: dict[str, Any], device: torch.device, imgsz: int | None) -> Detector:
+    network: Any = content.get("ema") or content.get("model")
+    # By exact type, as the heads for masks, poses and turned boxes are subclasses of Detect too.
+    if not isinstance(network, DetectionModel) or type(head := network.model[-1]) not in _BOX_HEADS:
+        raise UserError(f"{path} holds no box detector. Give weights written by fireds or by Ultralytics' detect task.")
+    names = network.names
+    trained_at = (content.get("train_args") or {}).get("imgsz")
+    size = imgsz or (trained_at if isinstance(trained_at, int) else DEFAULT_IMGSZ)
+    classes = [str(names[index]) for index in range(head.nc)]
+    return Detector(network.float(), classes, size, device, stretch=isinstance(head, RTDETRDecoder))

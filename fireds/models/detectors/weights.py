@@ -1,0 +1,54 @@
+"""Weight files. Ours hold only tensors and plain values; no file that is read here can run code."""
+
+import io
+import pickle
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from ultralytics.nn.tasks import _SafeLoad
+
+from fireds.errors import UserError
+from fireds.models.spec import ModelSpec
+from fireds.workspace.files import write_atomically
+
+FORMAT_KEY, FORMAT_VERSION = "fireds_weights", 1
+
+
+def describe(spec: ModelSpec, network: nn.Module, classes: Sequence[str | None], imgsz: int) -> dict[str, Any]:
+    """All that is needed to predict. A class that was never taught has None for its name."""
+    content = {"spec": spec.to_json(), "classes": list(classes), "imgsz": imgsz, "state": network.state_dict()}
+    return {FORMAT_KEY: FORMAT_VERSION, **content}
+
+
+def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
+    write_atomically(path, buffer.getbuffer())
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Ours, a plain state dictionary, or Ultralytics' own, whose layers are unpickled from a list of harmless types."""
+    if not path.is_file():
+        raise UserError(f"There is no weights file at {path}. Give the path of a .pt file.")
+    try:
+        # Not `torch_safe_load`, which rewrites the path and then tries to download what it cannot find.
+        with _SafeLoad.loading(path):
+            content = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, TypeError, OSError) as error:
+        if isinstance(error, pickle.UnpicklingError) and zipfile.is_zipfile(path):
+            raise UserError(
+                f"{path} was not loaded: it holds objects other than tensors and stock Ultralytics layers, and "
+                "loading those could run code. Use weights written by fireds or by an unmodified Ultralytics."
+            ) from error
+        raise UserError(f"{path} is damaged or is not a PyTorch checkpoint. Copy or train it again.") from error
+    if isinstance(content, nn.Module):
+        return {"model": content}
+    if not isinstance(content, dict):
+        raise UserError(f"{path} holds no model. Give weights written by fireds or Ultralytics.")
+    if content.get(FORMAT_KEY, FORMAT_VERSION) != FORMAT_VERSION:
+        raise UserError(f"{path} was written by a newer fireds. Upgrade fireds.")
+    return content

@@ -1,0 +1,53 @@
+"""A training folder: last.pt to resume from, best.pt to predict with, and the curves."""
+
+import csv
+import io
+from pathlib import Path
+from typing import Any
+
+from fireds.errors import UserError
+from fireds.models.detectors.weights import read_checkpoint, write_checkpoint
+from fireds.workspace.files import write_atomically
+
+Curves = list[dict[str, float]]
+
+
+class TrainingFolder:
+    """`recipe` is everything that the result depends on. Only the same recipe may carry on in a folder."""
+
+    def __init__(self, folder: Path, recipe: dict[str, Any]) -> None:
+        self.best, self.last, self.curves = folder / "best.pt", folder / "last.pt", folder / "curves.csv"
+        self._recipe = recipe
+        for leftover in folder.glob(".*.partial"):  # Of a process that was killed while saving.
+            leftover.unlink()
+
+    def read_progress(self) -> dict[str, Any] | None:
+        if not self.last.exists():
+            return None
+        try:
+            content = read_checkpoint(self.last)
+        except UserError as error:
+            raise UserError(f"Cannot resume: {self.last} is damaged. Delete it to train from the start.") from error
+        began = content.get("recipe", {})
+        if changed := [name for name, value in self._recipe.items() if began.get(name) != value]:
+            raise UserError(
+                f"{self.last.parent} holds a run with different {', '.join(changed)}. "
+                "Resume it as it began, or train in another folder."
+            )
+        return content["progress"]
+
+    def save_best(self, weights: dict[str, Any]) -> None:
+        write_checkpoint(self.best, weights)
+
+    def save_progress(self, weights: dict[str, Any], progress: dict[str, Any]) -> None:
+        """Replacing last.pt is what completes an epoch, so whatever was written before it is simply written again."""
+        self._save_curves(progress["curves"])
+        write_checkpoint(self.last, weights | {"recipe": self._recipe, "progress": progress})
+
+    def _save_curves(self, curves: Curves) -> None:
+        text = io.StringIO()
+        columns = list({name: None for row in curves for name in row})
+        writer = csv.DictWriter(text, columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(curves)
+        write_atomically(self.curves, text.getvalue().encode())

@@ -1,0 +1,178 @@
+"""Training any model, from the start or from where it stopped."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from fireds.errors import UserError
+from fireds.models.detectors.candidates import stride_of
+from fireds.models.detectors.detector import Detector
+from fireds.models.detectors.devices import find_device, precision_name
+from fireds.models.detectors.letterbox import rounded_up
+from fireds.models.detectors.weights import describe
+from fireds.models.networks import build_network
+from fireds.models.pretrained import find_weights, load_pretrained
+from fireds.models.spec import ModelSpec
+from fireds.models.training.batches import Batches, Pictures, cache_budget, worker_count
+from fireds.models.training.checkpoints import Curves, TrainingFolder
+from fireds.models.training.data import Example, TrainingData, digest
+from fireds.models.training.learner import Learner
+from fireds.models.training.settings import TrainingSettings
+from fireds.progress import log, track
+
+Validate = Callable[[Detector], Mapping[str, float]]
+
+FITNESS = "map50_95"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    weights: Path
+    curves: Path
+    facts: dict[str, Any]  # How it was trained, as plain values.
+
+
+def fit(
+    spec: ModelSpec, data: TrainingData, folder: Path, settings: TrainingSettings, validate: Validate | None = None
+) -> Fitted:
+    """Trains in `folder`, carrying on from its last whole epoch if it has one.
+
+    `validate` scores the model after each epoch. Its `map50_95` picks the weights to keep; without it, the last are.
+    """
+    device = find_device(settings.device)
+    examples = data.examples()
+    if not spec.masks_classes and not all(all(example.labelled) for example in examples):
+        raise UserError(f"{spec.name} would learn unlabelled classes as background. Leave partly labelled images out.")
+    recipe = {"model": spec.identity, "data": digest(examples), "classes": list(data.classes)}
+    files = TrainingFolder(folder, recipe | settings.model_dump(exclude={"device"}))
+    progress = files.read_progress()
+    if progress is None or "learner" in progress:
+        training = _Training(spec, examples, data.classes, settings, device, files, validate)
+        with _explaining_full_memory(settings):
+            progress = training.fit_bowfire() if spec.family == "bowfire" else training.run(progress)
+    return Fitted(files.best, files.curves, progress["facts"])
+
+
+@dataclass(frozen=True)
+class _Training:
+    spec: ModelSpec
+    examples: Sequence[Example]
+    classes: Sequence[str]
+    settings: TrainingSettings
+    device: torch.device
+    files: TrainingFolder
+    validate: Validate | None
+
+    def run(self, progress: dict[str, Any] | None) -> dict[str, Any]:
+        settings = self.settings
+        network = build_network(self.spec, settings.seed)
+        curves: Curves = progress["curves"] if progress else []
+        facts = progress["facts"] if progress else self._load_pretrained(network)
+        batches = self._batches(stride_of(network))
+        batch_count = len(batches.of_epoch(0))
+        learner = Learner(network, settings, batch_count, self.device)
+        if progress:
+            learner.restore(progress.pop("learner"), len(curves))
+            log.info("Resuming %s after epoch %d of %d.", self.spec.name, len(curves), settings.epochs)
+        facts |= self._facts(learner.precision, self.device)
+        facts |= {"workers": worker_count(self.device), "batches_per_update": learner.batches_per_update}
+        taught = [name if any(e.labelled[at] for e in self.examples) else None for at, name in enumerate(self.classes)]
+
+        with closing(batches.stream(len(curves), self.device)) as stream:
+            while True:
+                started, epoch = time.perf_counter(), len(curves)
+                steps = track(islice(stream, batch_count), f"Epoch {epoch + 1}/{settings.epochs}", batch_count)
+                row = {"epoch": epoch + 1, **learner.train_epoch(epoch, steps)}
+                row["images_per_second"] = len(self.examples) / (time.perf_counter() - started)
+                weights = self._finish_epoch(learner.average.ema, taught, curves, row, started)
+                best_epoch = _best_epoch(curves)
+                facts |= {"epochs_trained": len(curves), "best_epoch": best_epoch}
+                progress = {"curves": curves, "facts": facts}
+                if len(curves) == settings.epochs or 0 < settings.patience <= len(curves) - best_epoch:
+                    self.files.save_progress(weights, progress)
+                    return progress
+                self.files.save_progress(weights, progress | {"learner": learner.state()})
+
+    def fit_bowfire(self) -> dict[str, Any]:
+        from fireds.models.training.bowfire import learn_bowfire
+
+        if self.settings.pretrained:
+            raise UserError("BoWFire has no pretrained weights. Leave out --pretrained.")
+        started = time.perf_counter()
+        model = learn_bowfire(self.examples, self.classes.index("fire"), self.settings)
+        curves: Curves = []
+        weights = self._finish_epoch(model, ["fire"], curves, {"epoch": 1}, started)
+        facts = self._load_pretrained(model) | self._facts(torch.float32, torch.device("cpu"))
+        progress = {"curves": curves, "facts": facts | {"epochs_trained": 1, "best_epoch": 1}}
+        self.files.save_progress(weights, progress)
+        return progress
+
+    def _finish_epoch(
+        self, network: nn.Module, classes: Sequence[str | None], curves: Curves, row: dict[str, float], started: float
+    ) -> dict[str, Any]:
+        """Validates, adds the row to the curves and keeps the weights if they are the best yet."""
+        weights = describe(self.spec, network, classes, self.settings.imgsz)
+        if not all(tensor.isfinite().all() for tensor in weights["state"].values()):
+            raise UserError(
+                f"Training {self.spec.name} diverged in epoch {row['epoch']}: its weights are no longer numbers. "
+                f"Train with a lower lr0 than {self.settings.lr0}."
+            )
+        if self.validate:
+            scores = self.validate(Detector(deepcopy(network), classes, self.settings.imgsz, self.device))
+            row |= {name: float(score) for name, score in scores.items()}
+        curves.append(row | {"seconds": time.perf_counter() - started})
+        if _best_epoch(curves) == len(curves):
+            self.files.save_best(weights)
+        shown = "".join(f"  {name} {row[name]:.3f}" for name in ("loss", "map50", FITNESS) if name in row)
+        epochs = 1 if self.spec.family == "bowfire" else self.settings.epochs
+        log.info("Epoch %d/%d%s  %.1f s", len(curves), epochs, shown, curves[-1]["seconds"])
+        return weights
+
+    def _batches(self, stride: int) -> Batches:
+        imgsz = self.settings.imgsz
+        # Batch normalisation needs two values or more in the coarsest feature map.
+        if min(self.settings.batch, len(self.examples)) == 1 and imgsz <= max(stride, 32):
+            raise UserError(f"One picture of {imgsz} pixels is too small a batch. Raise --batch or --imgsz.")
+        pictures = Pictures(self.examples, imgsz, cache_budget(self.device))
+        return Batches(self.examples, pictures, self.settings, rounded_up(imgsz, stride))
+
+    def _load_pretrained(self, network: nn.Module) -> dict[str, Any]:
+        if not self.settings.pretrained:
+            return {"pretrained_tensors": 0}
+        path = find_weights(self.settings.pretrained, self.spec)
+        loaded = load_pretrained(network, path)
+        log.info("Loaded %d of %d tensors from %s.", loaded.tensors, loaded.of, path)
+        return {"pretrained_tensors": loaded.tensors}
+
+    def _facts(self, precision: torch.dtype, device: torch.device) -> dict[str, Any]:
+        return {
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+            "threads": torch.get_num_threads(),
+            "precision": precision_name(precision),
+            "images": len(self.examples),
+        }
+
+
+def _best_epoch(curves: Curves) -> int:
+    """The latest of the best. Epochs without a score (NaN, or no validation) count as zero, so then it is the last."""
+    return int(max(curves, key=lambda row: (max(0, row.get(FITNESS, 0)), row["epoch"]))["epoch"])
+
+
+@contextmanager
+def _explaining_full_memory(settings: TrainingSettings) -> Iterator[None]:
+    """Ultralytics would halve the batch and go on, which trains another recipe than the one that is recorded."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise UserError(
+            f"A batch of {settings.batch} at {settings.imgsz} pixels does not fit in the GPU's memory. "
+            "Lower --batch or --imgsz."
+        ) from error
