@@ -1,12 +1,26 @@
-"""The small picture that stands for an image in every later stage."""
+"""The small square picture that stands for an image in every later stage."""
 
 import cv2
 import numpy as np
 
 THUMBNAIL_SIDE = 128
+_QUALITY = 95
 
 
 def make_thumbnail(upright_bgr: np.ndarray) -> bytes:
     """The picture may have been decoded at reduced size, down to THUMBNAIL_SIDE on its shorter side."""
-    small = cv2.resize(upright_bgr, (THUMBNAIL_SIDE, THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA)
-    return cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()
+    small = resize(upright_bgr, THUMBNAIL_SIDE, THUMBNAIL_SIDE)
+    return cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, _QUALITY])[1].tobytes()
+
+
+def decode_thumbnail(thumbnail: bytes, grey: bool = False) -> np.ndarray:
+    picture = cv2.imdecode(np.frombuffer(thumbnail, np.uint8), cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR)
+    assert picture is not None
+    return picture
+
+
+def resize(picture: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Averages when shrinking and interpolates when enlarging; OpenCV averages only if both axes shrink."""
+    shrunk_size = (min(width, picture.shape[1]), min(height, picture.shape[0]))
+    shrunk = cv2.resize(picture, shrunk_size, interpolation=cv2.INTER_AREA)
+    return shrunk if shrunk_size == (width, height) else cv2.resize(shrunk, (width, height))

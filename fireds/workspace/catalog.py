@@ -49,6 +49,9 @@ def all_images(snapshot: Snapshot, split_key: str | None = None) -> pd.DataFrame
     images.loc[set_aside, "kept"] = False
     images.loc[set_aside, "reason"] = assigned["reason"]
     images["split"] = assigned["split"].where(images["decision"].ne("exclude") & images["label_state"].ne("unlabelled"))
+    brought_back = ~images["kept"] & images["split"].notna()
+    images.loc[brought_back, "kept"] = True
+    images.loc[brought_back, "reason"] = assigned["reason"]
     return pd.concat([images, _augmented_copies(snapshot, images)], ignore_index=True)
 
 

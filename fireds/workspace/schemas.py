@@ -68,10 +68,14 @@ DUPLICATES = _table(
     picture=_TEXT,  # Shared by the versions of one picture: re-encoded, mirrored, turned or cropped.
     edited=_FLAG,
     duplicate_of=_TEXT,  # The kept image that makes this one redundant.
-    stage=_TEXT,  # What dropped it: md5, ssim or superseded.
+    stage=_TEXT,  # What dropped it: md5 or ssim.
+    phash=_TEXT,
 )
 
 PAIRS = _table("pairs", image_a=_TEXT, image_b=_TEXT, score=_REAL, ssim=_REAL, transform=_TEXT, verdict=_TEXT)
+
+# Same-scene pairs that a leak check found; dedupe honours them from then on.
+LINKS = _table("links", md5_a=_TEXT, md5_b=_TEXT, score=_REAL, transform=_TEXT)
 
 SELECTION = _table("selection", image_id=_TEXT, decision=_TEXT, reason=_TEXT)  # decision: exclude or keep.
 

@@ -4,10 +4,9 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
@@ -17,6 +16,9 @@ from fireds.progress import log
 from fireds.workspace.files import write_atomically
 from fireds.workspace.fingerprints import fingerprint
 from fireds.workspace.schemas import FORMAT_VERSION, IMAGES, Table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 INDEX_NAME = "workspace.json"
 _LOCK_NAME = "workspace.lock"
@@ -42,13 +44,17 @@ class Snapshot:
     def has(self, table: Table) -> bool:
         return table.name in self._files
 
-    def read(self, table: Table, columns: list[str] | None = None) -> pd.DataFrame:
+    def read(self, table: Table, columns: list[str] | None = None) -> "pd.DataFrame":
         """The table's rows; none if it was never written."""
+        return self.read_arrow(table, columns).to_pandas()
+
+    def read_arrow(self, table: Table, columns: list[str] | None = None) -> pa.Table:
+        """As `read`, for quick commands: it does not load pandas."""
         if not self.has(table):
-            return table.schema.empty_table().select(columns or table.schema.names).to_pandas()
+            return table.schema.empty_table().select(columns or table.schema.names)
         try:
             file = pq.ParquetFile(self._contents[table.name], page_checksum_verification=True)
-            return file.read(columns).to_pandas()
+            return file.read(columns)
         except (pa.ArrowException, OSError) as error:
             raise _damaged(self.root, f"{self._files[table.name]}: {error}") from error
 
@@ -57,7 +63,7 @@ class Snapshot:
         return fingerprint([self._files.get(table.name) for table in tables])
 
     def require_images(self) -> None:
-        if self.read(IMAGES, ["width"]).empty:
+        if not self.read_arrow(IMAGES, ["width"]).num_rows:
             raise UserError(f"The workspace {self.root} has no images. Add some with: fireds ingest PATH")
 
 
@@ -67,7 +73,7 @@ class Change(Snapshot):
     `state` is stored with the tables, and takes any JSON value.
     """
 
-    def write(self, table: Table, rows: pd.DataFrame) -> None:
+    def write(self, table: Table, rows: "pd.DataFrame") -> None:
         typed = (
             pa.Table.from_pandas(rows, table.schema, preserve_index=False) if len(rows) else table.schema.empty_table()
         )
