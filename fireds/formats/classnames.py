@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
+from fireds.formats.dataset import UNLABELLED, UNSPLIT
 from fireds.formats.folders import folder_of, is_role, lineage, name_of, parts_of, split_of_folder_name, stem_of
 
 Names = Mapping[int, str]
 
 _CLASS_FILE_STEMS = {"classes", "class", "class_names", "classnames", "class_list", "labels", "names", "obj_names"}
-_EXPORT_FOLDERS = {"unlabelled", "unsplit"}
 # Where Darknet and Ultralytics users keep a dataset's description.
 _SETTINGS_FOLDERS = {"cfg", "config", "configs"}
 
@@ -74,7 +74,7 @@ def _place(path: str) -> str:
 
 
 def _is_structure(name: str) -> bool:
-    return is_role(name) or name in _EXPORT_FOLDERS or split_of_folder_name(name) is not None
+    return is_role(name) or name in (UNLABELLED, UNSPLIT) or split_of_folder_name(name) is not None
 
 
 def _dataset_of(folder: str) -> tuple[str, ...]:

@@ -7,8 +7,10 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+# The folders of an export for images that are in no split, and for those that have no labels.
 UNSPLIT = "unsplit"
-# Lists the files of a folder that fireds wrote.
+UNLABELLED = "unlabelled"
+# In a folder that fireds wrote. Two lines of JSON: facts about the dataset, then each file's size and time.
 EXPORT_RECORD = ".fireds-export"
 
 
@@ -25,6 +27,10 @@ class Finding(NamedTuple):
     line: int | None
     kind: str
     message: str
+
+    def __str__(self) -> str:
+        place = f"{self.path}:{self.line}" if self.line else self.path
+        return " ".join(f"{place}: {self.kind}: {self.message}".splitlines())
 
 
 class RawBox(NamedTuple):
@@ -104,6 +110,8 @@ class Dataset:
     formats: list[LabelFormat] = field(default_factory=list)
     # The classes that the files declare, with or without boxes, in their order.
     class_names: list[str] = field(default_factory=list)
+    # In an export of ours: the declared classes that some of its sources did not label.
+    unknown_classes: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     # What the user should be told about choices that were made for them.
     notices: list[str] = field(default_factory=list)

@@ -80,7 +80,7 @@ def _add_files(listing: Listing, folder: str, entries: dict[str, os.DirEntry]) -
     prefix = f"{folder}/" if folder else ""
     for name in sorted(entries):
         entry, lowered, path = entries[name], name.lower(), prefix + name
-        if lowered in _CLUTTER or name.startswith("._"):
+        if is_clutter(name):
             continue
         if not name.isascii() and (shown := path.encode(errors="replace").decode()) != path:
             listing.findings.append(Finding(shown, None, "unreadable-name", "The name is not UTF-8; rename it."))
@@ -92,6 +92,10 @@ def _add_files(listing: Listing, folder: str, entries: dict[str, os.DirEntry]) -
         elif not name.startswith("."):
             subfolders.append((path, entry))
     return subfolders
+
+
+def is_clutter(name: str) -> bool:
+    return name.lower() in _CLUTTER or name.startswith("._")
 
 
 def folder_of(path: str) -> str:

@@ -1,5 +1,6 @@
 """Reading a dataset of any layout: its images, with their labels and official splits."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import cache
@@ -8,7 +9,8 @@ from pathlib import Path
 from fireds.errors import UserError
 from fireds.formats import lists
 from fireds.formats.choosing import choose_labels, choose_split
-from fireds.formats.dataset import Dataset, Document, Entry, Finding, LabelFormat, Labels
+from fireds.formats.dataset import EXPORT_RECORD, Dataset, Document, Entry, Finding, LabelFormat, Labels
+from fireds.formats.files import MALFORMED, MAX_NAMES_BYTES
 from fireds.formats.folders import (
     Listing,
     folder_of,
@@ -62,6 +64,7 @@ def read_dataset(
         raise UserError(f"{root} has no {label_format} labels to choose with --label-format.{found}")
     if classes and used and LabelFormat.YOLO not in used:
         dataset.notices.append("--classes names YOLO's class numbers; these labels have names of their own.")
+    dataset.unknown_classes = _unknown_classes(root)
     dataset.notices = list(dict.fromkeys(dataset.notices))
     return dataset
 
@@ -181,6 +184,14 @@ class _Assembly:
         if {labels.format for labels in read} & {LabelFormat.VOC, LabelFormat.LABELME} and not names:
             names = [name for group in self._files.class_files.names.values() for name in group.values()]
         dataset.class_names = [name for name in dict.fromkeys(names) if name not in ("__ignore__", "_background_")]
+
+
+def _unknown_classes(root: Path) -> list[str]:
+    try:
+        with (root / EXPORT_RECORD).open("rb") as record:
+            return list(map(str, json.loads(record.readline(MAX_NAMES_BYTES))["unknown_classes"]))
+    except (OSError, *MALFORMED):
+        return []
 
 
 def _has_boxes(document: Document) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
@@ -35,13 +36,13 @@ def unique_stems(stems: Iterable[str], tags: Iterable[str]) -> list[str]:
     """The stems as they are, but for those that would clash on any file system: these get their tag appended."""
     portable = [_portable(stem) for stem in stems]
     keys = [unicodedata.normalize("NFC", stem).casefold() for stem in portable]
-    taken, unique, seen = set(keys), [], set()
+    uses = Counter(keys)
+    taken, unique = set(keys), []
     for stem, key, tag in zip(portable, keys, tags, strict=True):
-        if key in seen or _RESERVED.fullmatch(key):
+        if uses[key] > 1 or _RESERVED.fullmatch(key):
             while key in taken:
                 stem, key = f"{stem}_{tag}", f"{key}_{tag}"
             taken.add(key)
-        seen.add(key)
         unique.append(stem)
     return unique
 

@@ -1,0 +1,233 @@
+"""`convert`: a dataset's labels in another format, with no workspace and the class names as they are."""
+
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from fireds.curate.known_datasets import recognise
+from fireds.curate.output.card import CARD_NAME, UNLABELLED_SECTION, opening, quoted
+from fireds.curate.output.folder import OutputFolder, replacing, require_replaceable
+from fireds.curate.output.pictures import reencode
+from fireds.errors import UserError
+from fireds.formats.boxes import upright_boxes
+from fireds.formats.dataset import UNLABELLED, UNSPLIT, Box, Dataset, Entry, Finding, LabelFormat, Sample
+from fireds.formats.folders import name_of, stem_of
+from fireds.formats.labelme import embedded_picture
+from fireds.formats.reading import read_dataset
+from fireds.formats.writing import WRITERS, unique_stems
+from fireds.media.archives import ARCHIVE_SUFFIXES, unpack
+from fireds.media.images import ImageHeader, UnreadableImageError, probe_image
+from fireds.progress import log, map_on_all_cores, track
+from fireds.workspace.fingerprints import fingerprint
+
+FINDINGS_NAME = "findings.log"
+
+
+@dataclass(frozen=True)
+class ConvertResult:
+    folder: Path
+    formats: list[LabelFormat]  # Those that were read.
+    classes: list[str]
+    images: int  # With labels, negatives included.
+    boxes: int
+    negatives: int
+    unlabelled: int
+    findings: list[Finding]
+
+
+class _Image(NamedTuple):
+    entry: Entry
+    header: ImageHeader
+    boxes: list[Box] | None
+
+    @property
+    def split(self) -> str:
+        return self.entry.split or UNSPLIT
+
+
+def convert(
+    path: Path,
+    out: Path,
+    to: LabelFormat,
+    *,
+    classes: Sequence[str] | None = None,
+    label_format: LabelFormat | None = None,
+    labels_only: bool = False,
+) -> ConvertResult:
+    """`path` is a folder, an archive, or one label file. Unless `labels_only`, the images are copied too."""
+    path, out, to = Path(path).expanduser(), Path(out).expanduser().resolve(), LabelFormat(to)
+    if path.resolve().is_relative_to(out):
+        raise UserError(f"{out} holds the dataset that is to be converted. Name another folder.")
+    require_replaceable(out)
+    with ExitStack() as stack:
+        root, left_out = path, []
+        if path.is_file() and path.name.lower().endswith(ARCHIVE_SUFFIXES):
+            root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fireds-"))) / "archive"
+            left_out = [Finding(name, None, "archive-member", f"Left out: {why}.") for name, why in unpack(path, root)]
+        dataset = read_dataset(root, classes=classes, label_format=label_format)
+        dataset.findings += left_out
+        credits = _name_classes(dataset, path)
+
+        images = _measure(dataset) if dataset.images else _as_stated(dataset)
+        if all(image.boxes is None for image in images):
+            raise UserError(_why_nothing(dataset, path))
+        if not dataset.images and not labels_only:
+            log.warning("There are no images, so only the labels are converted, at the sizes that they state.")
+        with replacing(out, dataset.unknown_classes) as folder:
+            return _write(folder, out, to, dataset, images, credits, labels_only or not dataset.images)
+
+
+def _name_classes(dataset: Dataset, path: Path) -> list[str]:
+    """Returns the licences and credits that the card should carry."""
+    known = recognise(dataset)
+    for notice in dataset.notices + [f"Recognised {source.name}." for source in known]:
+        log.info("%s", notice)
+    if numbers := dataset.bare_counts():
+        from fireds.curate.ingest.classes import describe_bare_numbers
+
+        raise UserError(describe_bare_numbers(str(path), numbers))
+    credits = [dataset.licence, dataset.url, *(text for source in known for text in (source.licence, source.citation))]
+    return list(dict.fromkeys(filter(None, credits)))
+
+
+def _measure(dataset: Dataset) -> list[_Image]:
+    images, prefix = [], f"{dataset.root}/"
+    for entry in track(dataset.images, "Measuring images"):
+        try:
+            header = probe_image(embedded_picture(prefix + entry.path) if entry.embedded else prefix + entry.path)
+        except UserError as error:
+            reason = error.reason if isinstance(error, UnreadableImageError) else "its imageData is damaged"
+            dataset.findings.append(Finding(entry.path, None, "unreadable-image", f"The image is left out: {reason}."))
+        else:
+            images.append(_with_boxes(entry, header, dataset))
+    return images
+
+
+def _as_stated(dataset: Dataset) -> list[_Image]:
+    """Label files that came without their images."""
+    sized = [(entry, entry.labels) for entry in dataset.missing_images if entry.labels and entry.labels.size]
+    wanted = next((name for name in dataset.formats if any(labels.format is name for _, labels in sized)), None)
+    images, used = [], set()
+    for entry, labels in sized:
+        if labels.format is wanted and labels.size:
+            used.add(labels.path)
+            images.append(_with_boxes(entry, ImageHeader(round(labels.size[0]), round(labels.size[1]), 1), dataset))
+    dataset.findings = [f for f in dataset.findings if f.kind != "missing-image" or f.path not in used]
+    for entry in dataset.missing_images:
+        if entry.labels and entry.labels.path in used and not entry.labels.size:
+            message = f"The image {entry.path!r} is not there, and its size is not stated."
+            dataset.findings.append(Finding(entry.labels.path, None, "missing-image", message))
+    return images
+
+
+def _with_boxes(entry: Entry, header: ImageHeader, dataset: Dataset) -> _Image:
+    if not entry.labels:
+        return _Image(entry, header, None)
+    boxes, findings = upright_boxes(entry.labels, *header)
+    dataset.findings += findings
+    return _Image(entry, header, boxes)
+
+
+def _why_nothing(dataset: Dataset, path: Path) -> str:
+    if dataset.missing_images and not dataset.images:
+        return f"{path} has labels but no images, and the labels give no sizes. Give the folder that holds both."
+    problems = "".join(f"\n  {finding}" for finding in dataset.findings[:5])
+    return f"{path} has no image with usable YOLO, VOC, COCO, LabelMe or CVAT labels.{problems}"
+
+
+def _write(
+    folder: OutputFolder,
+    out: Path,
+    to: LabelFormat,
+    dataset: Dataset,
+    images: list[_Image],
+    credits: list[str],
+    labels_only: bool,
+) -> ConvertResult:
+    unlabelled = sum(image.boxes is None for image in images)
+    if labels_only:
+        images = [image for image in images if image.boxes is not None]
+        names = _names_for_labels(images, to, dataset.findings)
+    else:
+        names = _copy_pictures(folder, to, dataset, images)
+    samples = [
+        Sample(number, name, image.split, image.header.width, image.header.height, image.boxes)
+        for number, (image, name) in enumerate(zip(images, names, strict=True), 1)
+        if name and image.boxes is not None
+    ]
+    used = sorted({box.label for sample in samples for box in sample.boxes})
+    classes = list(dict.fromkeys(dataset.class_names + used))
+    for path, content in WRITERS[to].label_files(samples, classes):
+        folder.write(path, content)
+
+    findings = list(dict.fromkeys(dataset.findings))
+    sections = [opening(to, classes, samples)]
+    sections.append(f"Licence and credit: {', '.join(map(quoted, credits)) or 'not stated in the source'}.\n")
+    if findings:
+        folder.write(FINDINGS_NAME, "".join(f"{finding}\n" for finding in findings).encode(errors="replace"))
+        sections.append(f"`{FINDINGS_NAME}` lists what was repaired or left out: {len(findings):,} in all.\n")
+    if unlabelled and not labels_only:
+        sections.append(UNLABELLED_SECTION)
+    folder.write(CARD_NAME, "\n".join(sections).encode())
+    boxes, negatives = sum(len(sample.boxes) for sample in samples), sum(not sample.boxes for sample in samples)
+    return ConvertResult(out, dataset.formats, classes, len(samples), boxes, negatives, unlabelled, findings)
+
+
+def _stems(images: Sequence[_Image]) -> list[str]:
+    tags = [fingerprint(image.entry.path)[:8] for image in images]
+    return unique_stems((stem_of(image.entry.path) for image in images), tags)
+
+
+def _suffix(image: _Image) -> str:
+    suffix = name_of(image.entry.path).removeprefix(stem_of(image.entry.path))
+    return suffix if suffix[1:].isalnum() and not image.entry.embedded else ".jpg"
+
+
+def _names_for_labels(images: list[_Image], to: LabelFormat, findings: list[Finding]) -> list[str]:
+    """The images stay where they are, so their names are kept wherever the format allows it."""
+    groups = defaultdict(list)
+    for position, image in enumerate(images):
+        groups["" if to is LabelFormat.VOC else image.split].append(position)
+    names = [""] * len(images)
+    for positions in groups.values():
+        for position, stem in zip(positions, _stems([images[p] for p in positions]), strict=True):
+            path = images[position].entry.path
+            names[position] = stem + _suffix(images[position])
+            if stem != stem_of(path):
+                message = f"Its labels call it {names[position]}, as its own name is taken or not portable."
+                findings.append(Finding(path, None, "renamed", message))
+    return names
+
+
+def _copy_pictures(folder: OutputFolder, to: LabelFormat, dataset: Dataset, images: list[_Image]) -> list[str]:
+    """Files are copied as they are, unless EXIF turns them. Returns their names; "" for any that failed."""
+
+    def copy(job: tuple[_Image, str]) -> str:
+        image, stem = job
+        source, suffix = f"{dataset.root}/{image.entry.path}", _suffix(image)
+        content = embedded_picture(source) if image.entry.embedded else None
+        if content and content.startswith(b"\x89PNG"):
+            suffix = ".png"
+        if image.header.orientation != 1:
+            try:
+                suffix, content = reencode(content or source, suffix)
+            except UnreadableImageError as error:
+                failures.append(Finding(image.entry.path, None, "unreadable-image", f"It is left out: {error.reason}."))
+                return ""
+        name = stem + suffix
+        path = f"{UNLABELLED}/{name}" if image.boxes is None else WRITERS[to].image_path(image.split, name)
+        if content:
+            folder.write(path, content)
+        else:
+            shutil.copyfile(source, folder.place(path))
+        return name
+
+    failures: list[Finding] = []
+    names = list(map_on_all_cores(copy, list(zip(images, _stems(images), strict=True)), "Copying images"))
+    dataset.findings += sorted(failures, key=lambda finding: finding.path)
+    return names

@@ -1,0 +1,1 @@
+"""What `export` and `convert` share. Nothing here imports pandas, so that `convert` starts quickly."""

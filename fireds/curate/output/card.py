@@ -1,0 +1,43 @@
+"""The dataset card: README.md at the top of an export."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from fireds.formats.dataset import LabelFormat, Sample
+
+CARD_NAME = "README.md"
+
+UNLABELLED_SECTION = """\
+## Unlabelled images
+
+Nobody has said what the images in `unlabelled/` hold, so they have no label files and are in no split. To label them,
+open that folder in LabelMe or LabelImg, save the labels beside the images, and ingest the folder. An image saved with
+no boxes is a negative; one with no label file stays unlabelled.
+"""
+
+
+def opening(label_format: LabelFormat, classes: Sequence[str], samples: Sequence[Sample]) -> str:
+    by_split = defaultdict(list)
+    for sample in samples:
+        by_split[sample.split].append(sample)
+    rows = []
+    for split in sorted(by_split, key=lambda split: (split != "train", split != "val", split)):
+        members = by_split[split]
+        boxes = Counter(box.label for sample in members for box in sample.boxes)
+        negatives = sum(not sample.boxes for sample in members)
+        rows.append([split, len(members), negatives, *(boxes[name] for name in classes)])
+    return (
+        f"# Dataset card\n\nWritten by fireds, with {label_format.upper()} labels. "
+        f"The classes, in this order in every split: {', '.join(map(quoted, classes)) or 'none'}.\n\n"
+        + table(["Split", "Images", "Negatives", *(f"{quoted(name)} boxes" for name in classes)], rows)
+    )
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str | int]]) -> str:
+    cells = ([f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows)
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *cells])
+
+
+def quoted(text: str) -> str:
+    """Users' text as a code span, in which Markdown and HTML mean nothing."""
+    return "`" + " ".join(text.replace("`", "'").replace("|", "/").split()) + "`"

@@ -1,0 +1,111 @@
+"""An output folder that appears whole or not at all, and replaces only what fireds itself wrote."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fireds.errors import UserError
+from fireds.formats.dataset import EXPORT_RECORD
+from fireds.formats.folders import folder_of, is_clutter, name_of
+
+
+class OutputFolder:
+    """Paths are relative, with forward slashes. Threads may share it."""
+
+    def __init__(self, root: Path) -> None:
+        self._prefix = f"{root}{os.sep}"
+        self._made: set[str] = set()
+
+    def place(self, path: str) -> str:
+        """The full path of a file to be written, whose folder then exists."""
+        if (folder := folder_of(path)) not in self._made:
+            Path(self._prefix + folder).mkdir(parents=True, exist_ok=True)
+            self._made.add(folder)
+        return self._prefix + path
+
+    def write(self, path: str, content: bytes) -> None:
+        with open(self.place(path), "xb") as file:  # noqa: PTH123 (building a Path costs as much as the write)
+            file.write(content)
+
+
+@contextmanager
+def replacing(out: Path, unknown_classes: Sequence[str] = ()) -> Iterator[OutputFolder]:
+    """A new folder that takes the place of `out` if the block ends without an exception."""
+    out = out.resolve()
+    require_replaceable(out)
+    staging = out.with_name(f".{out.name}.partial")
+    staging.mkdir(parents=True, exist_ok=True)
+    new, old, lock = staging / "new", staging / "old", FileLock(staging / "lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another fireds command is writing {out}. Wait for it, or name another folder.") from None
+    try:
+        _remove(new, old)  # Left by a command that was killed.
+        new.mkdir()
+        yield OutputFolder(new)
+        record = [{"unknown_classes": list(unknown_classes)}, _stamps(new)]
+        (new / EXPORT_RECORD).write_text("\n".join(map(json.dumps, record)))
+        require_replaceable(out)  # Someone may have been labelling in it meanwhile.
+        if out.exists():
+            out.rename(old)
+        new.rename(out)
+    finally:
+        if old.exists() and not out.exists():
+            old.rename(out)
+        _remove(new, old)
+        lock.release()
+        with suppress(OSError):
+            (staging / "lock").unlink(missing_ok=True)
+            staging.rmdir()
+
+
+def require_replaceable(out: Path) -> None:
+    out = out.resolve()
+    if not out.exists():
+        return
+    if not out.is_dir():
+        raise UserError(f"{out} is a file. Name a new or empty folder.")
+    if Path.cwd().is_relative_to(out) or os.path.ismount(out):
+        raise UserError(f"{out} is the current folder, above it, or a drive. Name a new folder, such as {out / 'out'}.")
+    if all(is_clutter(path.name) for path in out.iterdir()):
+        return
+    try:
+        written = dict(json.loads((out / EXPORT_RECORD).read_bytes().splitlines()[1]))
+    except (FileNotFoundError, IndexError, ValueError, TypeError):
+        raise UserError(f"{out} holds files that fireds did not write. Name a new or empty folder.") from None
+    changed = [path for path, stamp in _stamps(out).items() if written.get(path) != stamp and not _is_disposable(path)]
+    if changed:
+        more = f" and {len(changed) - 3:,} more" if len(changed) > 3 else ""
+        raise UserError(
+            f"Files in {out} were added or edited since fireds wrote it: {', '.join(sorted(changed)[:3])}{more}. "
+            "Name another folder, or delete this one if you do not need them."
+        )
+
+
+def _is_disposable(path: str) -> bool:
+    """What file managers and Ultralytics leave behind."""
+    return is_clutter(name_of(path)) or (folder_of(path).endswith("labels") and path.endswith(".cache"))
+
+
+def _stamps(folder: Path | str, prefix: str = "") -> dict[str, list[int]]:
+    stamps = {}
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                stamps |= _stamps(entry.path, f"{prefix}{entry.name}/")
+            else:
+                stat = entry.stat(follow_symlinks=False)
+                stamps[prefix + entry.name] = [stat.st_size, stat.st_mtime_ns]
+    return stamps
+
+
+def _remove(*folders: Path) -> None:
+    for folder in folders:
+        if folder.exists():
+            shutil.rmtree(folder)
