@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-slow lint
 
 setup: .venv/installed
 
@@ -15,6 +15,9 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest
+
+test-slow: setup
+	$(BIN)/pytest -m slow --capture=no
 
 lint: setup
 	$(BIN)/ruff check .
