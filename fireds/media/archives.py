@@ -46,7 +46,7 @@ def unpack(archive: Path, folder: Path) -> list[tuple[str, str]]:
             size += member.size
             _check_limits(archive, count, size)
             if reason := _write(member, folder):
-                left_out.append((member.name, reason))
+                left_out.append((member.name.encode(errors="replace").decode(), reason))
     except _DAMAGE as error:
         raise UserError(f"{archive} is damaged or incomplete ({error}). Download it again.") from error
     except NotImplementedError as error:

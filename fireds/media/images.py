@@ -7,7 +7,7 @@ import hashlib
 import io
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -52,7 +52,7 @@ class ImageHeader(NamedTuple):
 class ScannedImage(NamedTuple):
     md5: str
     header: ImageHeader
-    picture: np.ndarray
+    picture: np.ndarray | None
 
 
 def read_image(source: ImageSource, min_side: int | None = None) -> np.ndarray:
@@ -61,11 +61,14 @@ def read_image(source: ImageSource, min_side: int | None = None) -> np.ndarray:
         return _decode(_content(source), min_side)[1]
 
 
-def scan_image(source: ImageSource, min_side: int) -> ScannedImage:
-    """All that ingest wants to know, from one reading of the file."""
+def scan_image(source: ImageSource, min_side: int, skip_pixels_of: Container[str] = ()) -> ScannedImage:
+    """All that ingest wants to know, from one reading of the file. A file with one of these MD5s is not decoded."""
     with _reading(source):
         content = _content(source)
-        return ScannedImage(hashlib.md5(content, usedforsecurity=False).hexdigest(), *_decode(content, min_side))
+        md5 = hashlib.md5(content, usedforsecurity=False).hexdigest()
+        if md5 in skip_pixels_of:
+            return ScannedImage(md5, probe_image(content), None)
+        return ScannedImage(md5, *_decode(content, min_side))
 
 
 def probe_image(source: ImageSource) -> ImageHeader:

@@ -53,7 +53,8 @@ def test_every_orientation_comes_out_upright(file_format, orientation):
 
 
 def test_a_turned_heic_is_turned_once():
-    content = encoded(picture(), "HEIF", 6)
+    exif = Image.open(io.BytesIO(encoded(picture(), "JPEG", 6))).info["exif"]
+    content = encoded(picture(), "HEIF", exif=exif)
     assert_shows(read_image(content), picture().transpose(Image.Transpose.ROTATE_270))
     assert probe_image(content)[:2] == (100, 200)
 

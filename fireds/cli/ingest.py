@@ -1,0 +1,103 @@
+"""`fireds ingest` and `fireds remove`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from fireds.cli.common import DEFAULT_WORKSPACE, WorkspaceOption, say, workspace_at
+from fireds.errors import UserError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def ingest(
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[PATH]...", help="Folders, archives, photos or videos. With none: every source again."),
+    ] = None,
+    source: Annotated[
+        str | None, typer.Option("--source", metavar="NAME", help="The source's name. By default each path's own.")
+    ] = None,
+    classes: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Names for YOLO's class numbers, from 0; overrides the files'.")
+    ] = None,
+    class_map: Annotated[
+        list[str] | None,
+        typer.Option("--map", metavar="NAME=fire|smoke|drop", help="What a class name stands for. Repeatable."),
+    ] = None,
+    labels: Annotated[
+        str | None, typer.Option(metavar="fire,smoke", help="The classes that the source labels. By default inferred.")
+    ] = None,
+    unlabelled: Annotated[
+        str | None, typer.Option(metavar="keep|negative", help="negative: an image with no label file holds nothing.")
+    ] = None,
+    fps: Annotated[float | None, typer.Option(help="Frames to take from each second of video. By default 1.")] = None,
+    group_by: Annotated[
+        str | None, typer.Option(metavar="none|folder", help="folder: each folder is one scene, as in a time-lapse.")
+    ] = None,
+    label_format: Annotated[
+        str | None, typer.Option(metavar="yolo|voc|coco|labelme|cvat", help="Which to read, where there are several.")
+    ] = None,
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+) -> None:
+    """Add datasets, archives, photos or videos, or pick up their changes.
+
+    Options are stored with the source, so they need not be given again.
+    """
+    from fireds.curate import ingest as library
+
+    result = library.ingest(
+        workspace_at(workspace),
+        paths or [],
+        source=source,
+        classes=None if classes is None else _listed(classes),
+        class_map=_parse_map(class_map or []),
+        labels=None if labels is None else _listed(labels),
+        unlabelled=unlabelled,
+        fps=fps,
+        group_by=group_by,
+        label_format=label_format,
+        ask=_ask if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() else None,
+    )
+    say(result.describe())
+    say("Next: ingest more, or run: fireds dedupe")
+
+
+@commands.command()
+def remove(
+    source: Annotated[str, typer.Argument(help="The source's name.")], workspace: WorkspaceOption = DEFAULT_WORKSPACE
+) -> None:
+    """Forget a source. Its own files stay as they are."""
+    from fireds.curate import ingest as library
+
+    removed = library.remove(workspace_at(workspace), source)
+    say(f"Forgot {removed.name} and its {removed.images:,} images. Its own files are untouched.")
+    say("Next: fireds dedupe")
+
+
+def _listed(text: str) -> list[str]:
+    return text.strip().removesuffix(",").split(",")
+
+
+def _parse_map(entries: list[str]) -> dict[str, str]:
+    class_map: dict[str, str] = {}
+    for entry in entries:
+        name, equals, target = (part.strip() for part in entry.rpartition("="))
+        if not equals:
+            raise UserError(f"--map takes NAME=fire, NAME=smoke or NAME=drop, not {entry!r}.")
+        if class_map.setdefault(name, target.lower()) != target.lower():
+            raise UserError(f"--map gives {name} two meanings, {class_map[name]} and {target}. Keep one.")
+    return class_map
+
+
+def _ask(name: str, boxes: int, suggestion: str) -> str:
+    from fireds.curate.ingest.classes import TARGETS
+
+    # Nothing suggests what a bare number means, so it has no answer that Enter accepts.
+    default = None if name.isdecimal() else suggestion
+    question = f"Is the class {name!r} ({boxes:,} boxes) fire, smoke or drop?"
+    while (answer := typer.prompt(question, default, prompt_suffix=" ").strip().lower()) not in TARGETS:
+        say("Type fire, smoke or drop.")
+    return answer

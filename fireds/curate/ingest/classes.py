@@ -1,0 +1,109 @@
+"""From a dataset's own class names to fire, smoke or drop. Nothing ambiguous is guessed."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from fireds.formats.dataset import Dataset
+from fireds.workspace.schemas import CLASSES
+
+DROP = "drop"
+TARGETS = (*CLASSES, DROP)
+
+# Takes a class name, its number of boxes and a suggestion; returns one of TARGETS.
+Ask = Callable[[str, int, str], str]
+
+_PLAIN_NAMES = {"fire": "fire", "flame": "fire", "flames": "fire", "smoke": "smoke"}
+_LIKELY_NAMES = {
+    "smoke": re.compile(r"smok|smog|plume|^(humo|fuma[cç]a|fum[eé]e|fumo|rauch|asap|duman|дым|1)$|烟|煙|연기"),
+    "fire": re.compile(r"fire|flam|blaz|burn|^(fuego|fogo|feu|feuer|fuoco|api|ateş|огонь|0)$|火|불|화재"),
+}
+_LOOK_ALIKES = re.compile(
+    r"\b(no|non|not|without|fake|false|like|free)\b|\b(no|non|not)(fire|smoke|flame)|smok(er|ing|eless)"
+    r"|truck|engine|fighter|fire ?m[ae]n|exting|hydrant|alarm|detector|hose|exit|works|station|stack|burn(ed|t)"
+)
+_MOST_NUMBERS_TO_NAME = 100
+
+
+def _key(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+def same_name(one: str, other: str) -> bool:
+    return _key(one) == _key(other)
+
+
+def matching_entry(name: str, class_map: Mapping[str, str]) -> str | None:
+    """The entry of that very spelling, or else one that differs only in letter case or spacing."""
+    return name if name in class_map else next((entry for entry in class_map if same_name(entry, name)), None)
+
+
+def target_of(name: str, class_map: Mapping[str, str]) -> str | None:
+    entry = matching_entry(name, class_map)
+    return _PLAIN_NAMES.get(_key(name)) if entry is None else class_map[entry]
+
+
+def suggest(name: str) -> str:
+    words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).casefold().strip()
+    if _LOOK_ALIKES.search(words):
+        return DROP
+    likely = [label for label in CLASSES if _LIKELY_NAMES[label].search(words)]
+    # In "wildfire smoke" the last word is the thing in the box.
+    return "smoke" if likely and words.endswith("smoke") and " and " not in words else [*likely, DROP][0]
+
+
+def settle_classes(dataset: Dataset, class_map: dict[str, str], ask: Ask | None) -> tuple[Counter[int], Counter[str]]:
+    """Adds the answers to `class_map`. Returns the bare numbers and the names still open, with their boxes."""
+    numbers = dataset.bare_counts()
+    if numbers and (ask or all(str(number) in class_map for number in numbers)):
+        names = {number: str(number) for number in numbers}
+        for labels in dataset.labels():
+            if labels.is_bare:
+                labels.names = names
+        numbers = Counter()
+    unclear = Counter({name: n for name, n in dataset.class_counts().items() if not target_of(name, class_map)})
+    if not ask:
+        return numbers, unclear
+    for name in sorted(unclear):
+        class_map[name] = ask(name, unclear[name], suggest(name))
+    return Counter(), Counter()
+
+
+def labelled_classes(class_names: list[str], class_map: Mapping[str, str]) -> list[str]:
+    """The classes that the labellers looked for. A declared class counts even if they never found it."""
+    targets = {target_of(name, class_map) or (not name.isdecimal() and suggest(name)) for name in class_names}
+    dropped = {_PLAIN_NAMES.get(_key(name)) for name in class_names}
+    labelled = [label for label in CLASSES if label in targets]
+    # Where real fire boxes were all dropped, fire is not absent.
+    return labelled or [label for label in CLASSES if dropped & {*CLASSES} and label not in dropped]
+
+
+def describe_bare_numbers(path: str, numbers: Counter[int]) -> str:
+    count = max(number for number in [0, *numbers] if number < _MOST_NUMBERS_TO_NAME) + 1
+    names = [*CLASSES, *(f"class{number}" for number in range(len(CLASSES), count))][:count]
+    return (
+        f"The YOLO labels in {path} have class numbers, and nothing says what they stand for:\n"
+        + "".join(f"  {number}: {_boxes(numbers[number])}\n" for number in sorted(numbers))
+        + "Name them in order, from 0. Look at a few pictures first: some datasets start with fire, others with smoke. "
+        f"For example, add:\n  --classes {','.join(names)}"
+    )
+
+
+def describe_unclear_names(paths: list[str], unclear: Counter[str]) -> str:
+    names = sorted(unclear)
+    return (
+        f"These class names in {', '.join(paths)} are not plainly fire or smoke:\n"
+        + "".join(f"  {name}: {_boxes(unclear[name])}\n" for name in names)
+        + "Say whether each is fire, smoke or to be dropped. Check these guesses, and add them to the command:\n  "
+        + " ".join(f"--map {_quoted(f'{name}={suggest(name)}')}" for name in names)
+    )
+
+
+def _boxes(count: int) -> str:
+    return f"{count:,} {'box' if count == 1 else 'boxes'}"
+
+
+def _quoted(text: str) -> str:
+    quoted = shlex.quote(text)
+    return quoted if quoted.startswith("'") else f"'{quoted}'"

@@ -1,0 +1,220 @@
+"""`ingest` and `remove`. Seeing that nothing has changed takes no heavy import and opens no source file."""
+
+import math
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from fireds.curate.ingest import held
+from fireds.curate.ingest.classes import TARGETS, Ask, matching_entry, same_name
+from fireds.curate.ingest.paths import origins_of, place
+from fireds.curate.ingest.sources import Origin, Source, load_sources, source_named
+from fireds.curate.ingest.summary import IngestResult, SourceSummary, summarise
+from fireds.errors import UserError
+from fireds.formats.dataset import LabelFormat
+from fireds.formats.folders import list_files
+from fireds.progress import log
+from fireds.workspace.fingerprints import fingerprint
+from fireds.workspace.schemas import CLASSES, IMAGES
+from fireds.workspace.store import Change, Snapshot, Workspace
+from fireds.workspace.thumbnails import ThumbnailStore
+
+Target = tuple[Source, Origin]
+
+
+def ingest(
+    workspace: Workspace,
+    paths: Path | str | Sequence[Path | str] = (),
+    *,
+    source: str | None = None,
+    classes: Sequence[str] | None = None,
+    class_map: Mapping[str, str] | None = None,
+    labels: Sequence[str] | None = None,
+    unlabelled: str | None = None,
+    fps: float | None = None,
+    group_by: str | None = None,
+    label_format: str | None = None,
+    ask: Ask | None = None,
+) -> IngestResult:
+    """Adds folders, archives, photos and videos, or with no paths brings the stored sources up to date.
+
+    An option that is not given keeps its stored value. Without `ask`, an ambiguous class name is an error.
+    """
+    if source is not None and not (source.strip() and source.isprintable()):
+        raise UserError(f"{source!a} cannot be a source's name. Give --source some printable text.")
+    class_map = {name: _choice(f"The class for {name}", to, TARGETS) for name, to in (class_map or {}).items()}
+    options = _checked_options(classes, unlabelled, fps, group_by, label_format)
+    stated = labels is not None and {_choice("Each of --labels", label, CLASSES) for label in labels or [""]}
+    origins = origins_of([paths] if isinstance(paths, Path | str) else paths, workspace.root)
+    if origins:
+        workspace.create()
+
+    with workspace.lock():
+        with workspace.change() as change:
+            sources = load_sources(change)
+            if origins:
+                targets = place(origins, source, sources, workspace.root)
+            else:
+                targets = _stored_targets(sources, source, has_options=bool(options or class_map or stated))
+            missing = [(each, origin) for each, origin in targets if origin.is_gone]
+            for each, origin in targets:
+                if not origin.is_gone:
+                    _set_options(origin, options, class_map)
+                if stated:
+                    each.stated_labels = [label for label in CLASSES if label in stated]
+            changes = _update(change, sources, [target for target in targets if not target[1].is_gone], ask)
+        if changes:
+            _tidy(workspace.snapshot())
+
+    # The workspace has its own copy of an archive's or a video's pictures, but cannot read them another way.
+    if lost := [(each, origin) for each, origin in missing if not origin.is_held or options or class_map]:
+        raise UserError("\n".join(_describe_missing(*target) for target in lost))
+    summaries = [summarise(sources[name], changes.get(name)) for name in sorted({each.name for each, _ in targets})]
+    _warn(class_map, targets, summaries)
+    return IngestResult(summaries)
+
+
+def remove(workspace: Workspace, source: str) -> SourceSummary:
+    """Forgets a source, and returns what it held. Its own files stay as they are."""
+    from fireds.curate.ingest.tables import forget
+
+    with workspace.lock():
+        with workspace.change() as change:
+            removed = source_named(load_sources(change), source)
+            forget(change, source)
+        _tidy(workspace.snapshot())
+    return summarise(removed, None)
+
+
+def _choice(what: str, value: str, choices: Sequence[str]) -> str:
+    if (choice := value.strip().lower()) not in choices:
+        raise UserError(f"{what} must be {', '.join(choices[:-1])} or {choices[-1]}, not {value!r}.")
+    return choice
+
+
+def _checked_options(
+    classes: Sequence[str] | None,
+    unlabelled: str | None,
+    fps: float | None,
+    group_by: str | None,
+    label_format: str | None,
+) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if classes is not None:
+        options["classes"] = [name.strip() for name in classes]
+        if not classes or not all(options["classes"]):
+            raise UserError("--classes has an empty name. Give one name for each number, as in: --classes fire,smoke")
+    if fps is not None:
+        if not 0 < fps < math.inf:
+            raise UserError(f"--fps must be above 0, not {fps:g}. For one frame in ten seconds, give 0.1.")
+        options["fps"] = float(fps)
+    if unlabelled is not None:
+        options["unlabelled"] = _choice("--unlabelled", unlabelled, ("keep", "negative"))
+    if group_by is not None:
+        options["group_by"] = _choice("--group-by", group_by, ("none", "folder"))
+    if label_format is not None:
+        options["label_format"] = _choice("--label-format", label_format, list(LabelFormat))
+    return options
+
+
+def _stored_targets(sources: dict[str, Source], name: str | None, has_options: bool) -> list[Target]:
+    if not sources:
+        raise UserError("The workspace has no sources yet. Add one with: fireds ingest PATH")
+    if name is None and has_options and len(sources) > 1:
+        raise UserError(f"Say which source these options are for, with --source: {', '.join(sources)}.")
+    chosen = sources.values() if name is None else [source_named(sources, name)]
+    return [(source, origin) for source in chosen for origin in source.origins]
+
+
+def _set_options(origin: Origin, options: dict[str, Any], class_map: dict[str, str]) -> None:
+    older = {name: to for name, to in origin.options.class_map.items() if not _is_replaced(name, class_map, origin)}
+    origin.options = replace(origin.options, **options, class_map=older | class_map)
+
+
+def _is_replaced(name: str, class_map: dict[str, str], origin: Origin) -> bool:
+    """By a new entry in another spelling, unless the dataset has that spelling as a class of its own."""
+    return any(same_name(name, entry) and entry not in origin.last.class_names for entry in class_map)
+
+
+def _update(change: Change, sources: dict[str, Source], targets: list[Target], ask: Ask | None) -> dict[str, Any]:
+    """Reads the origins that have changed. Returns the changes of each source that was read."""
+    before = load_sources(change)
+    states = [_state_of_files(origin) for _, origin in targets]
+    stale = [
+        (source, origin, state)
+        for (source, origin), state in zip(targets, states, strict=True)
+        if origin.kind == "photos"  # Their label files are not among `files`.
+        or origin.last.signature != fingerprint([state, asdict(origin.options)])
+        or not all(held.is_intact(change.root, folder) for folder in origin.last.held)
+    ]
+    changes = {}
+    with ThumbnailStore(change.root) as thumbnails:
+        if stale:
+            from fireds.curate.ingest.reading import read_origins
+
+            found = read_origins([(source, origin) for source, origin, _ in stale], change.root, ask)
+            from fireds.curate.ingest.tables import store
+
+            changes = store(change, found, before, thumbnails)
+            for _, origin, state in stale:
+                origin.last.signature = fingerprint([state, asdict(origin.options)])
+        if lacking := _md5s(change) - thumbnails.md5s():
+            from fireds.curate.ingest.tables import restore_thumbnails
+
+            restore_thumbnails(change, lacking, thumbnails)
+    if sources != before:
+        from fireds.curate.ingest.tables import store_sources
+
+        store_sources(change, sources)
+    return changes
+
+
+def _state_of_files(origin: Origin) -> str:
+    if origin.kind != "folder":
+        return fingerprint([origin.path, _stamp(origin.path)])
+    listing = list_files(origin.folder)
+    paths = [f"{origin.path}/{name}" for names in listing.files.values() for name in names]
+    return fingerprint([paths, [_stamp(path) for path in paths], [list(finding) for finding in listing.findings]])
+
+
+def _stamp(path: str) -> tuple[int, int, int] | None:
+    try:
+        stat = os.stat(path)  # noqa: PTH116 (a Path for each file would double the time)
+    except OSError:
+        return None
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def _md5s(snapshot: Snapshot) -> set[str]:
+    return set(snapshot.read_arrow(IMAGES, ["md5"])["md5"].to_pylist())
+
+
+def _tidy(snapshot: Snapshot) -> None:
+    """Deletes what the committed tables no longer use."""
+    origins = [origin for source in load_sources(snapshot).values() for origin in source.origins]
+    held.keep_only(snapshot.root, {folder for origin in origins for folder in origin.last.held})
+    with ThumbnailStore(snapshot.root) as thumbnails:
+        thumbnails.keep_only(_md5s(snapshot))
+
+
+def _describe_missing(source: Source, origin: Origin) -> str:
+    name = shlex.quote(source.name)
+    return (
+        f"{origin.path} is gone, so the source {source.name} stays as it was. "
+        f"If it has moved, run: fireds ingest NEW_PATH --source {name}   To forget it, run: fireds remove {name}"
+    )
+
+
+def _warn(class_map: dict[str, str], targets: list[Target], summaries: list[SourceSummary]) -> None:
+    names = {name for _, origin in targets for name in origin.last.class_names}
+    used = {matching_entry(name, class_map) for name in names}
+    for entry in class_map:
+        if entry not in used:
+            log.warning("Warning: --map for %s is unused: no class has that name.", shlex.quote(entry))
+    for summary in summaries:
+        for label in CLASSES:
+            if summary.boxes[label] and label not in summary.labels:
+                log.warning("Warning: %s has %s boxes, yet its --labels leave %s out.", summary.name, label, label)

@@ -1,0 +1,93 @@
+"""The labels of an origin, read before any picture is decoded so that a mistake is told at once."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from fireds.curate.ingest import held
+from fireds.curate.ingest.classes import Ask, describe_bare_numbers, describe_unclear_names, settle_classes
+from fireds.curate.ingest.sources import Origin, Source
+from fireds.curate.known_datasets import KnownDataset, recognise
+from fireds.errors import UserError
+from fireds.formats.dataset import Dataset, Finding, LabelFormat
+from fireds.formats.reading import read_dataset
+from fireds.media.archives import ARCHIVE_SUFFIXES
+from fireds.progress import log
+
+
+@dataclass
+class Found:
+    source: Source
+    origin: Origin
+    root: str  # As in the images table.
+    dataset: Dataset
+    known: list[KnownDataset]
+
+
+def read_origins(targets: list[tuple[Source, Origin]], workspace_root: Path, ask: Ask | None) -> list[Found]:
+    """Raises one error for every class that is left unclear, in any of them."""
+    found = [_read(source, origin, workspace_root) for source, origin in targets]
+    problems, unclear_paths, all_unclear = [], [], Counter[str]()
+    for each in found:
+        numbers, unclear = settle_classes(each.dataset, each.origin.options.class_map, ask)
+        if numbers:
+            problems.append(describe_bare_numbers(each.origin.path, numbers))
+        if unclear:
+            unclear_paths.append(each.origin.path)
+            all_unclear += unclear
+    if problems and len(found) > 1:
+        problems.insert(0, "Class names that you give apply to every path, so ingest the following on its own.")
+    if all_unclear:
+        problems.append(describe_unclear_names(unclear_paths, all_unclear))
+    if problems:
+        raise UserError("\n".join(["Nothing was stored.", *problems]))
+    return found
+
+
+def _read(source: Source, origin: Origin, workspace_root: Path) -> Found:
+    root, left_out = str(origin.folder), []
+    if origin.kind == "archive":
+        root, record = held.unpacked(workspace_root, Path(origin.path))
+        left_out = record["left_out"]
+    if origin.kind == "video":
+        dataset = Dataset(origin.folder, videos=[Path(origin.path).name])
+    else:
+        options = origin.options
+        origin.files = [name for name in origin.files if Path(origin.path, name).exists()]
+        dataset = read_dataset(
+            workspace_root / root,
+            classes=options.classes,
+            label_format=LabelFormat(options.label_format) if options.label_format else None,
+            only=origin.files or None,
+        )
+    dataset.findings += [Finding(name, None, "archive-member", f"Not unpacked: {why}.") for name, why in left_out]
+    archives = [name for name in dataset.other_files if name.lower().endswith(ARCHIVE_SUFFIXES)]
+    if origin.kind != "photos":
+        message = "An archive among the files is not opened. To add it, ingest it by its own path."
+        dataset.findings += [Finding(name, None, "nested-archive", message) for name in archives]
+    if not dataset.images and not dataset.videos:
+        raise UserError(f"There are no pictures or videos in {origin.path}. {_advice(dataset, archives)}")
+
+    for notice in dataset.notices:
+        log.info("%s: %s", source.name, notice)
+    if origin.kind == "folder" and not dataset.formats and (whole := _folder_with_labels(origin.folder)):
+        log.warning("%s has no labels, but %s seems to. To read them, ingest that folder.", origin.path, whole)
+    return Found(source, origin, root, dataset, recognise(dataset))
+
+
+def _advice(dataset: Dataset, archives: list[str]) -> str:
+    if archives:
+        return f"It holds archives, such as {archives[0]}: name those themselves."
+    if dataset.missing_images:
+        return f"It has {len(dataset.missing_images):,} labels: name the folder that holds them and their pictures."
+    return "Name the folder that holds the dataset."
+
+
+def _folder_with_labels(folder: Path) -> Path | None:
+    """The dataset's folder, if `folder` is only its images or their train, val or test part."""
+    for images in (folder, folder.parent):
+        if images.name.lower() in ("images", "jpegimages") and any(
+            (images.parent / name).is_dir() for name in ("labels", "annotations", "Annotations")
+        ):
+            return images.parent
+    return None

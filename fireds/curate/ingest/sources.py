@@ -1,0 +1,128 @@
+"""What the workspace remembers of a source: where it was read from, with which options, and what was found."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import orjson
+
+from fireds.errors import UserError
+from fireds.workspace.schemas import CLASSES, SOURCES
+from fireds.workspace.store import Snapshot
+
+Kind = Literal["folder", "archive", "video", "photos"]
+
+
+@dataclass
+class Options:
+    classes: list[str] | None = None
+    class_map: dict[str, str] = field(default_factory=dict)
+    label_format: str | None = None
+    unlabelled: str = "keep"
+    fps: float = 1.0
+    group_by: str = "none"
+
+
+@dataclass
+class Reading:
+    """The outcome of the last reading of an origin."""
+
+    signature: str = ""  # Of the files and options that it came from.
+    newest_change_ns: int = 0
+    held: list[str] = field(default_factory=list)  # Its folders inside the workspace.
+    sample: dict[str, str] = field(default_factory=dict)  # Some files' MD5s, to know it again after a move.
+    formats: list[str] = field(default_factory=list)
+    class_names: list[str] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)
+    licences: list[str] = field(default_factory=list)
+    citations: list[str] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+    known_counts: dict[str, dict[str, int]] = field(default_factory=dict)  # The same for each known dataset.
+    findings: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class Origin:
+    """One of a source's paths. Photos that were named one by one are `files` of their folder."""
+
+    path: str
+    kind: Kind
+    files: list[str] = field(default_factory=list)
+    prefix: str = ""  # Keeps its images' ids apart from those of the source's other origins.
+    options: Options = field(default_factory=Options)
+    last: Reading = field(default_factory=Reading)
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.path).parent if self.kind == "video" else Path(self.path)
+
+    @property
+    def is_held(self) -> bool:
+        """The workspace has its own copy of the pictures, so the file may be deleted."""
+        return self.kind in ("archive", "video")
+
+    @property
+    def is_gone(self) -> bool:
+        if self.kind == "photos":
+            return not any(Path(self.path, name).exists() for name in self.files)
+        return not Path(self.path).exists()
+
+    @property
+    def roots(self) -> list[str]:
+        """The values of `root` among its images."""
+        return [self.path, *self.last.held]
+
+    def covers(self, other: "Origin") -> bool:
+        return self.kind == "folder" and Path(other.path).is_relative_to(self.path)
+
+
+@dataclass
+class Source:
+    name: str
+    origins: list[Origin] = field(default_factory=list)
+    stated_labels: list[str] | None = None
+
+    @property
+    def labels(self) -> list[str]:
+        if self.stated_labels:
+            return self.stated_labels
+        inferred = [label for label in CLASSES if label in self._gathered("labels")]
+        # Negatives alone were chosen for holding neither class.
+        return inferred or [*CLASSES] * any(origin.last.counts.get("neither") for origin in self.origins)
+
+    @property
+    def format(self) -> str:
+        return ", ".join(self._gathered("formats"))
+
+    def row(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "format": self.format,
+            "labels": self.labels,
+            "licence": "; ".join(self._gathered("licences")) or None,
+            "citation": "; ".join(self._gathered("citations")) or None,
+            "settings": orjson.dumps({"origins": self.origins, "labels": self.stated_labels}).decode(),
+        }
+
+    def _gathered(self, attribute: str) -> list[str]:
+        return list(dict.fromkeys(value for origin in self.origins for value in getattr(origin.last, attribute)))
+
+
+def load_sources(snapshot: Snapshot) -> dict[str, Source]:
+    if not snapshot.has(SOURCES):
+        return {}
+    sources = {}
+    for row in snapshot.read_arrow(SOURCES).to_pylist():
+        settings = orjson.loads(row["settings"])
+        origins = [
+            Origin(**origin | {"options": Options(**origin["options"]), "last": Reading(**origin["last"])})
+            for origin in settings["origins"]
+        ]
+        sources[row["name"]] = Source(row["name"], origins, settings["labels"])
+    return sources
+
+
+def source_named(sources: dict[str, Source], name: str) -> Source:
+    if name not in sources:
+        raise UserError(f"There is no source named {name}. The workspace has: {', '.join(sources) or 'none'}.")
+    return sources[name]

@@ -1,0 +1,90 @@
+"""What an ingest tells its caller."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from fireds.curate.ingest.sources import Source
+from fireds.workspace.schemas import CLASSES
+
+
+@dataclass(frozen=True)
+class SourceSummary:
+    name: str
+    format: str
+    labels: list[str]
+    images: int
+    negative: int
+    unlabelled: int
+    boxes: dict[str, int]
+    findings: dict[str, int]
+    comparisons: list[str]  # With the published counts of each dataset that was recognised.
+    changes: dict[str, int] | None  # New, changed and gone pictures; None if nothing had to be read.
+
+    @property
+    def positive(self) -> int:
+        return self.images - self.negative - self.unlabelled
+
+    def describe(self) -> str:
+        states = f"{self.positive:,} positive, {self.negative:,} negative, {self.unlabelled:,} unlabelled"
+        boxes = " and ".join(f"{self.boxes[label]:,} {label}" for label in CLASSES)
+        lines = [f"{self.name} ({self.format}): {self.images:,} images ({states}), {boxes} boxes."]
+        if self.changes is None:
+            lines.append("Its files are unchanged.")
+        elif self.changes != {"new": self.images}:
+            lines.append(f"Pictures: {_listed(self.changes) or 'none new, changed or gone'}.")
+        lines += self.comparisons
+        if len(self.labels) == 1:
+            (unknown,) = set(CLASSES).difference(self.labels)
+            lines.append(
+                f"It labels {self.labels[0]} only, so {unknown} is unknown there, not absent. "
+                f"If it has no {unknown}, add: --labels {','.join(CLASSES)}"
+            )
+        if self.unlabelled:
+            lines.append(
+                "Unlabelled images stay out of splits and training. "
+                "If those without a label file hold no fire or smoke, add: --unlabelled negative"
+            )
+        if self.findings:
+            lines.append(f"Findings: {_listed(self.findings)}. List them with: fireds show findings")
+        return "\n  ".join(lines)
+
+
+@dataclass(frozen=True)
+class IngestResult:
+    sources: list[SourceSummary]
+
+    def describe(self) -> str:
+        return "\n".join(source.describe() for source in self.sources)
+
+
+def summarise(source: Source, changes: dict[str, int] | None) -> SourceSummary:
+    readings = [origin.last for origin in source.origins]
+    counts = sum((Counter(reading.counts) for reading in readings), Counter[str]())
+    return SourceSummary(
+        name=source.name,
+        format=source.format,
+        labels=source.labels,
+        images=counts["images"],
+        negative=counts["neither"],
+        unlabelled=counts["unlabelled"],
+        boxes={label: counts[f"{label} boxes"] for label in CLASSES},
+        findings=dict(sum((Counter(reading.findings) for reading in readings), Counter[str]())),
+        comparisons=_comparisons(source),
+        changes=None if changes is None else dict(changes),
+    )
+
+
+def _comparisons(source: Source) -> list[str]:
+    found: dict[str, Counter[str]] = {}
+    for origin in source.origins:
+        for name, counts in origin.last.known_counts.items():
+            found.setdefault(name, Counter()).update(counts)
+    if not found:
+        return []
+    from fireds.curate.known_datasets import known_datasets
+
+    return [known.compare(found[known.name]) for known in known_datasets() if known.name in found]
+
+
+def _listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {what}" for what, count in counts.items())
