@@ -25,6 +25,7 @@ def curated_images(snapshot: Snapshot) -> pd.DataFrame:
     for table in (DUPLICATES, SELECTION):
         images = images.merge(snapshot.read(table).rename(columns={"image_id": "id"}), on="id", how="left")
     images["group"] = images["group"].fillna(images["id"])
+    images["cluster"] = images["cluster"].fillna(images["group"])
     images["picture"] = images["picture"].fillna(images["id"])
     images["edited"] = images["edited"].eq(True)
 
@@ -69,7 +70,7 @@ def content_of(images: pd.DataFrame, boxes: pd.DataFrame) -> pd.Series:
 
 def _augmented_copies(snapshot: Snapshot, originals: pd.DataFrame) -> pd.DataFrame:
     """A copy is in train while its original is, and otherwise in no split."""
-    inherited = originals[["id", "source", "label_state", "group", "picture", "split"]]
+    inherited = originals[["id", "source", "label_state", "group", "cluster", "picture", "split"]]
     copies = snapshot.read(AUGMENTED).merge(inherited.rename(columns={"id": "original_id"}), on="original_id")
     in_train = copies["split"].eq("train")
     return copies.assign(

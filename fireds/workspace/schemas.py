@@ -65,6 +65,7 @@ DUPLICATES = _table(
     "duplicates",
     image_id=_TEXT,
     group=_TEXT,  # The scene.
+    cluster=_TEXT,  # Groups that merely look alike, which a split keeps together where it can.
     picture=_TEXT,  # Shared by the versions of one picture: re-encoded, mirrored, turned or cropped.
     edited=_FLAG,
     duplicate_of=_TEXT,  # The kept image that makes this one redundant.

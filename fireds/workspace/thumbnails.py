@@ -1,8 +1,9 @@
 """Thumbnails by MD5. An entry depends on the file's bytes alone, so it needs no part in a commit."""
 
+import json
 import sqlite3
 import threading
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from types import TracebackType
 
@@ -30,11 +31,12 @@ class ThumbnailStore:
         with self._turn, self._database:
             self._database.executemany("INSERT OR IGNORE INTO thumbnails VALUES (?, ?)", thumbnails)
 
-    def get(self, md5: str) -> bytes:
-        rows = self._query("SELECT content FROM thumbnails WHERE md5 = ?", md5)
-        if not rows:
+    def get_many(self, md5s: Sequence[str]) -> list[bytes]:
+        query = "SELECT md5, content FROM thumbnails WHERE md5 IN (SELECT value FROM json_each(?))"
+        found = dict(self._query(query, json.dumps(md5s)))
+        if len(found) < len(set(md5s)):
             raise UserError(f"{self._path} lacks some thumbnails. Make them again with: fireds ingest")
-        return rows[0][0]
+        return [found[md5] for md5 in md5s]
 
     def md5s(self) -> set[str]:
         return {md5 for (md5,) in self._query("SELECT md5 FROM thumbnails")}
