@@ -57,7 +57,10 @@ class Part:
     defaults_on: Mapping[str, Mapping[str, Value]] = field(default_factory=dict)  # By base.
     choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    config: str = ""
+    config: str = ""  # A layout, merged over the base's.
+
+    def defaults_for(self, base: str) -> dict[str, Value]:
+        return {**self.defaults, **self.defaults_on.get(base, {})}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A user's Python file of parts, layers and named models.
 
 It may define three dictionaries:
-    PARTS   name: function(network, value=default, ...), which changes the network
+    PARTS   name: function(editor, value=default, ...), which changes the network
     LAYERS  name: class(in_channels, out_channels, ...), for use in a model YAML
     MODELS  name: "base+part+...", where the base may be a YAML file beside the plug-in
 """
@@ -12,7 +12,6 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
@@ -29,7 +28,6 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9_-]*")
 class Plugin:
     path: Path
     digest: str  # Of its source.
-    module: ModuleType
     parts: Mapping[str, catalog.Part]
     edits: Mapping[str, Callable[..., None]]
     layers: Mapping[str, Callable[..., Any]]
@@ -61,7 +59,6 @@ def load_plugin(path: Path | str) -> Plugin:
     plugin = Plugin(
         path,
         digest,
-        module,
         parts={name: _describe(name, edit, path) for name, edit in edits.items()},
         edits=edits,
         layers=_declared(module, "LAYERS", callable, "a module class"),
@@ -71,16 +68,13 @@ def load_plugin(path: Path | str) -> Plugin:
     _check_names(plugin, list(others.values()))
     _loaded.clear()
     _loaded.update(others | {path: plugin})
-    sys.modules[module.__name__] = module
     return plugin
 
 
 def _run(source: str, path: Path, digest: str) -> ModuleType:
-    import_module("fireds.models.environment")  # The plug-in may import Ultralytics.
-    # Checkpoints name classes by module, so the name depends on the source alone, not on where the file lies.
     module = ModuleType(f"fireds_plugin_{digest}")
     module.__file__ = str(path)
-    sys.modules.setdefault(module.__name__, module)
+    sys.modules[module.__name__] = module  # Dataclasses and pickle look a class up by its module.
     try:
         exec(compile(source, path, "exec"), vars(module))
     except Exception as error:  # The user's code can raise anything.
@@ -102,7 +96,7 @@ def _describe(name: str, edit: Callable[..., None], path: Path) -> catalog.Part:
     defaults = {parameter.name: parameter.default for parameter in parameters[1:]}
     if not parameters or not all(isinstance(value, catalog.Value) for value in defaults.values()):
         raise UserError(
-            f"The part {name} in {path} must take the network, and then only values whose default is a number, "
+            f"The part {name} in {path} must take the editor, and then only values whose default is a number, "
             "a text, True or False."
         )
     return catalog.Part((edit.__doc__ or "").strip().partition("\n")[0], defaults=defaults)

@@ -14,7 +14,7 @@ from pathlib import Path
 from fireds.errors import UserError
 from fireds.models import catalog, configs
 from fireds.models.catalog import Base, Part, Value
-from fireds.models.plugins import load_plugin, loaded_plugins
+from fireds.models.plugins import Plugin, load_plugin, loaded_plugins
 from fireds.models.spec import ModelSpec, PartSpec, PluginSpec
 
 __all__ = ["ModelSpec", "known_parts", "load_plugin", "model_names", "require_plugins", "resolve"]
@@ -57,12 +57,13 @@ def resolve(name: str) -> ModelSpec:
     )
 
 
-def require_plugins(spec: ModelSpec) -> None:
+def require_plugins(spec: ModelSpec) -> list[Plugin]:
     """A stored spec never loads a plug-in by itself, since that would run code which a checkpoint chose."""
-    loaded = {plugin.digest for plugin in loaded_plugins()}
+    loaded = {plugin.digest: plugin for plugin in loaded_plugins()}
     for plugin in spec.plugins:
         if plugin.digest not in loaded:
             raise UserError(f"{spec.name} needs the plug-in {plugin.path} as it was then. Name it with --plugin.")
+    return [loaded[plugin.digest] for plugin in spec.plugins]
 
 
 def _expand(expression: str, folder: Path, seen: tuple[str, ...]) -> tuple[str | Path, _Typed]:
@@ -121,7 +122,7 @@ def _check_fit(label: str, base: Base, parts: Mapping[str, Part]) -> None:
 
 
 def _with_values(name: str, part: Part, base: str, typed: Mapping[str, str]) -> PartSpec:
-    values = {**part.defaults, **part.defaults_on.get(base, {})}
+    values = part.defaults_for(base)
     keys = {key.lower(): key for key in values}
     for typed_key, text in typed.items():
         if typed_key not in keys:

@@ -51,7 +51,7 @@ class ModelSpec:
     @property
     def masks_classes(self) -> bool:
         """Whether its loss can leave out a class that an image's source does not label."""
-        return self.family in ("yolo", "rtdetr")
+        return self.base != "faster-rcnn"  # Its region proposals know no classes.
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -1,0 +1,93 @@
+"""Measured sizes beside published ones. The built-in models' are stored, so listing them needs no torch."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fireds.models import catalog
+from fireds.models.registry import ModelSpec, known_parts, model_names, resolve
+from fireds.models.spec import PartSpec
+from fireds.progress import track
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from torch import nn
+
+STORED_SIZES = Path(__file__).with_name("sizes.json")  # Written by benchmarks/model_sizes.py.
+
+
+@dataclass(frozen=True)
+class Sizes:
+    params: int
+    params_fused: int
+    gflops: float
+    gflops_fused: float
+
+
+def sizes_of(spec: ModelSpec, imgsz: int | None = None) -> Sizes:
+    """At `imgsz`, or else at the size that the model trains at by default."""
+    usual = int(spec.settings["imgsz"])
+    if imgsz in (None, usual) and spec in _built_in():
+        return Sizes(**json.loads(STORED_SIZES.read_bytes())[_built_in()[spec]])
+
+    from fireds.models.networks import build_network
+
+    return measure_network(build_network(spec), imgsz or usual)
+
+
+def measure_network(network: "nn.Module", imgsz: int) -> Sizes:
+    """`network` must be unfused, and is left as it is."""
+    from fireds.models.measuring import count_gflops, count_parameters, unfused_and_fused
+
+    unfused, fused = unfused_and_fused(network)
+    gflops = count_gflops(unfused, imgsz)
+    gflops_fused = gflops if fused is unfused else count_gflops(fused, imgsz)
+    return Sizes(count_parameters(unfused), count_parameters(fused), gflops, gflops_fused)
+
+
+def model_table(names: Sequence[str] = ()) -> "pd.DataFrame":
+    """One row for each of `names`, or for every registered model. A model of the user's own is measured now."""
+    import pandas as pd
+
+    specs = [resolve(name) for name in names or model_names()]
+    rows = [_row(spec) for spec in (specs if set(specs) <= set(_built_in()) else track(specs, "Measuring"))]
+    return pd.DataFrame(rows).astype({"published_params": "Int64", "published_gflops": "Float64"})
+
+
+def part_table() -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(
+        {
+            "part": name,
+            "summary": part.summary,
+            "values": " ".join(f"{key}={str(value).lower()}" for key, value in part.defaults.items()),
+            "needs": part.needs,
+        }
+        for name, part in known_parts().items()
+    )
+
+
+def _row(spec: ModelSpec) -> dict[str, object]:
+    named = catalog.MODELS.get(_built_in().get(spec, ""), catalog.Named(spec.name))
+    return {
+        "name": spec.name,
+        "paper": named.paper,
+        **asdict(sizes_of(spec)),
+        "published_params": named.published_params,
+        "published_gflops": named.published_gflops,
+        "definition": "+".join([spec.base, *(_written(part, spec.base) for part in spec.parts)]),
+    }
+
+
+def _written(part: PartSpec, base: str) -> str:
+    defaults = known_parts()[part.name].defaults_for(base)
+    return ":".join([part.name, *(f"{key}={value}" for key, value in part.values if value != defaults[key])])
+
+
+@cache
+def _built_in() -> dict[ModelSpec, str]:
+    return {resolve(name): name for name in catalog.MODELS}
