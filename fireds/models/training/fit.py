@@ -146,11 +146,11 @@ class _Training:
 
     def _load_pretrained(self, network: nn.Module) -> dict[str, Any]:
         if not self.settings.pretrained:
-            return {"pretrained_tensors": 0}
+            return {"pretrained_layers": 0}
         path = find_weights(self.settings.pretrained, self.spec)
         loaded = load_pretrained(network, path)
-        log.info("Loaded %d of %d tensors from %s.", loaded.tensors, loaded.of, path)
-        return {"pretrained_tensors": loaded.tensors}
+        log.info("Loaded %d of %d layers from %s.", loaded.layers, loaded.of, path)
+        return {"pretrained_layers": loaded.layers}
 
     def _facts(self, precision: torch.dtype, device: torch.device) -> dict[str, Any]:
         return {
