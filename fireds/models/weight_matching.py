@@ -11,7 +11,7 @@ State = Mapping[str, Tensor]
 _Layers = dict[str, dict[str, Tensor]]
 
 # A convolution and its batch norm count as one layer: either is useless without the other.
-_LAYER_AND_TENSOR = re.compile(r"(.*?)\.?((?:conv\.|bn\.)?[^.]+)")
+_LAYER_AND_TENSOR = re.compile(r"(.*?)(?:^|\.)((?:conv\.|bn\.)?[^.]+)")
 _NUMBERED = re.compile(r"^model\.(\d+)")
 _SPELLINGS = [
     (re.compile(r"^(model\.\d+)\.layer\b"), r"\1"),  # A layer that a part has extended.
