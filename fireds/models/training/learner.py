@@ -24,7 +24,7 @@ _NORMS = (nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm)
 class Learner:
     def __init__(self, network: Any, settings: TrainingSettings, batches_per_epoch: int, device: torch.device) -> None:
         self._settings, self._batches_per_epoch, self._device = settings, batches_per_epoch, device
-        self.precision = _precision(network, device) if settings.amp else torch.float32
+        self.precision = _precision(network, settings.imgsz, device) if settings.amp else torch.float32
         self.network = network.to(device, memory_format=memory_format(device)).train()
         if isinstance(network, BaseModel):
             network.args = get_cfg(overrides={"epochs": settings.epochs, "imgsz": settings.imgsz})
@@ -124,9 +124,12 @@ class Learner:
             update()
 
 
-def _precision(network: nn.Module, device: torch.device) -> torch.dtype:
+def _precision(network: nn.Module, imgsz: int, device: torch.device) -> torch.dtype:
     if is_detr(network):  # It refines box positions in the working type, and bfloat16 is too coarse for that.
         return torch.float16 if device.type == "cuda" else torch.float32
+    # torchvision's last level then halves a one-pixel map, where oneDNN's bfloat16 gradient is uninitialised memory.
+    if device.type == "cpu" and imgsz <= 64 and not isinstance(network, BaseModel):
+        return torch.float32
     return mixed_precision(device)
 
 

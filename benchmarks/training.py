@@ -1,0 +1,103 @@
+"""Training speed beside stock Ultralytics, on the same model, data and settings.
+
+    fireds export EXPORT --to yolo
+    python benchmarks/training.py EXPORT [--model yolov8n] [--imgsz 320] [--epochs 3] [--images 256] [--device cpu]
+
+Each contender runs in a process of its own, on a copy of the first images. Time runs from the start of the call to the
+end of the last epoch's batches, so it includes reading pictures and saving checkpoints, but no validation.
+"""
+
+import argparse
+import multiprocessing
+import shutil
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+import yaml
+
+from fireds.models.registry import resolve
+from fireds.models.training.data import TrainingData
+from fireds.models.training.settings import TrainingSettings
+from fireds.present.tables import to_markdown
+from fireds.workspace.schemas import CLASSES
+
+
+def clocks() -> tuple[float, float]:
+    return time.perf_counter(), time.process_time()
+
+
+def with_fireds(model: str, data: Path, folder: Path, settings: TrainingSettings) -> tuple:
+    from fireds.models.training.fit import fit
+
+    start = clocks()
+    facts = fit(resolve(model), TrainingData(data, CLASSES), folder, settings).facts
+    return start, clocks(), facts["threads"], facts["precision"], pd.read_csv(folder / "curves.csv")["loss"].iloc[-1]
+
+
+def with_ultralytics(model: str, data: Path, folder: Path, settings: TrainingSettings, tuned: bool) -> tuple:
+    import torch
+    from ultralytics import YOLO
+
+    threads, ends = torch.get_num_threads(), []
+    options = settings.model_dump(exclude={"pretrained", "amp"}) | {"pretrained": False, "val": False, "plots": False}
+    # On a GPU, any other kind of mixed precision makes it download a model for a self-check.
+    options["amp"] = "bf16" if settings.device.startswith("cuda") else False
+    if tuned:
+        options |= {"cache": "ram", "deterministic": False}
+
+    start = clocks()
+    yolo = YOLO(f"{model}.yaml")
+    if tuned:
+        yolo.add_callback("on_train_start", lambda _: torch.set_num_threads(threads))
+    yolo.add_callback("on_train_epoch_end", lambda run: ends.append((clocks(), torch.get_num_threads(), run.tloss)))
+    yolo.train(data=str(data / "data.yaml"), project=str(folder), **options)
+    end, threads, losses = ends[-1]
+    return start, end, threads, options["amp"] or "fp32", float(sum(losses.values()))
+
+
+def copy_images(export: Path, target: Path, count: int) -> int:
+    """Ultralytics writes a cache beside the labels, and insists on a val split."""
+    paths = sorted((export / "images" / "train").iterdir())[:count]
+    for split, chosen in (("train", paths), ("val", paths[:2])):
+        for kind in ("images", "labels"):
+            (target / kind / split).mkdir(parents=True)
+        for path in chosen:
+            shutil.copy(path, target / "images" / split)
+            shutil.copy(export / "labels" / "train" / f"{path.stem}.txt", target / "labels" / split)
+    layout = {"path": str(target), "train": "images/train", "val": "images/val", "names": list(CLASSES)}
+    (target / "data.yaml").write_text(yaml.safe_dump(layout), encoding="utf-8")
+    return len(paths)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("export", type=Path)
+    for name, default in {"model": "yolov8n", "imgsz": 320, "epochs": 3, "images": 256, "device": "cpu"}.items():
+        parser.add_argument(f"--{name}", type=type(default), default=default)
+    given = parser.parse_args()
+    settings = TrainingSettings().changed(imgsz=given.imgsz, epochs=given.epochs, device=given.device, close_mosaic=0)
+    contenders = {
+        "Ultralytics": (with_ultralytics, settings, False),
+        "Ultralytics, all threads and cached": (with_ultralytics, settings, True),
+        "fireds, no mixed precision": (with_fireds, settings.changed(amp=False)),
+        "fireds": (with_fireds, settings),
+    }
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        data = Path(scratch) / "data"
+        images = copy_images(given.export, data, given.images) * given.epochs
+        for number, (name, (train, *arguments)) in enumerate(contenders.items()):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                job = process.submit(train, given.model, data, Path(scratch) / str(number), *arguments)
+                start, end, threads, precision, loss = job.result()
+            rates = {"images/s": images / (end[0] - start[0]), "images/CPU s": images / (end[1] - start[1])}
+            rows.append({"trainer": name, "threads": threads, "precision": precision, "last loss": loss, **rates})
+    table = pd.DataFrame(rows)
+    print(to_markdown(table.assign(ratio=table["images/s"] / table["images/s"][0])))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from fireds.models.detectors.detector import Detector
+from fireds.models.detectors.letterbox import resized
+
+CPU = torch.device("cpu")
+
+
+class RedFinder(nn.Module):
+    """Boxes the red pixels: as fire twice, a pixel apart, and once as smoke."""
+
+    def forward(self, images):
+        outputs = []
+        for image in images:
+            ys, xs = torch.nonzero(image[0] - image[2] > 0.4, as_tuple=True)
+            x1, y1, x2, y2 = xs.min(), ys.min(), xs.max() + 1, ys.max() + 1
+            x, y, size = (x1 + x2) / 2, (y1 + y2) / 2, (x2 - x1, y2 - y1)
+            outputs.append([[x + 1, y, *size, 0.8, 0.0], [x, y, *size, 0.9, 0.3]])
+        return torch.tensor(outputs).transpose(1, 2)
+
+
+def with_red_box(height, width):
+    box = [width // 8, height // 4, width // 2, height * 3 // 4]
+    picture = np.zeros((height, width, 3), np.uint8)
+    picture[box[1] : box[3], box[0] : box[2], 2] = 255
+    return picture, box
+
+
+@pytest.mark.parametrize(("square", "stretch"), [(False, False), (True, False), (True, True)])
+def test_boxes_come_back_in_each_pictures_own_pixels(square, stretch):
+    pictures, boxes = zip(*(with_red_box(*size) for size in [(90, 160), (1001, 333), (40, 40), (90, 160)]), strict=True)
+    detector = Detector(RedFinder(), ["fire", "smoke"], 160, CPU, stretch)
+    detector.square = square
+    for found, picture, box in zip(detector.detect(pictures), pictures, boxes, strict=True):
+        assert found.labels == ["fire", "smoke"]
+        assert found.scores == pytest.approx([0.9, 0.3])
+        assert found.xyxy[0] == pytest.approx(box, abs=max(picture.shape) / 160)
+
+
+def test_one_batch_may_hold_pictures_of_any_shapes():
+    (wide, wide_box), (tall, tall_box) = with_red_box(80, 160), with_red_box(160, 80)
+    detector = Detector(RedFinder(), ["fire", "smoke"], 160, CPU)
+    batch = detector.preprocess([wide, tall])
+    found = detector.postprocess(detector.forward(batch), batch, confidence=0.5)
+    assert [one.xyxy.tolist() for one in found] == [[wide_box], [tall_box]]
+
+
+def test_nothing_found_and_nothing_given():
+    detector = Detector(RedFinder(), ["fire", "smoke"], 64, CPU)
+    (found,) = detector.detect([with_red_box(64, 64)[0]], confidence=0.95)
+    assert (found.xyxy.shape, found.labels) == ((0, 4), [])
+    assert detector.detect([]) == []
+
+
+def test_an_untaught_class_is_left_out():
+    (found,) = Detector(RedFinder(), [None, "smoke"], 64, CPU).detect([with_red_box(64, 64)[0]])
+    assert (found.labels, found.scores.tolist()) == (["smoke"], [pytest.approx(0.3)])
+
+
+def test_a_speck_survives_shrinking_wherever_it_lies():
+    for column in range(8):
+        picture = np.zeros((64, 64, 3), np.uint8)
+        picture[:, column] = 255
+        assert resized(picture, (8, 8)).max() == 32

@@ -1,0 +1,94 @@
+import json
+import os
+
+import pytest
+import torch
+
+from fireds.errors import UserError
+from fireds.models.detectors.loading import load_detector
+from fireds.models.detectors.weights import read_checkpoint
+from fireds.models.registry import resolve
+from fireds.models.training.fit import fit
+from tests.models.toy import QUICK, Interrupted, curve, scripted, write_export
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_export(tmp_path_factory.mktemp("export"), range(4))
+
+
+def state(path):
+    return read_checkpoint(path)["state"]
+
+
+def same(one, other):
+    return one.keys() == other.keys() and all(torch.equal(one[key], other[key]) for key in one)
+
+
+def test_patience_stops_the_run_and_the_best_epoch_is_kept(data, tmp_path):
+    spec, settings = resolve("yolo-ar"), QUICK.changed(epochs=9, patience=2)
+    with pytest.raises(Interrupted):
+        fit(spec, data, tmp_path, settings, scripted(0.1, 0.5))
+    second = state(tmp_path / "last.pt")
+    fitted = fit(spec, data, tmp_path, settings, scripted(0.2, float("nan")))
+    assert curve(fitted.curves, "epoch") == [1, 2, 3, 4]
+    assert curve(fitted.curves, "map50_95")[:3] == [0.1, 0.5, 0.2]
+    assert same(state(fitted.weights), second) and not same(state(tmp_path / "last.pt"), second)
+    assert json.loads(json.dumps(fitted.facts)).items() >= {"best_epoch": 2, "epochs_trained": 4, "images": 4}.items()
+    assert fit(spec, data, tmp_path, settings, scripted()) == fitted
+
+    with pytest.raises(UserError, match="different model, epochs"):
+        fit(resolve("yolov8n"), data, tmp_path, settings.changed(epochs=3))
+    with pytest.raises(UserError, match="different data"):
+        fit(spec, write_export(tmp_path / "other", range(1, 5)), tmp_path, settings)
+    (tmp_path / "last.pt").write_bytes((tmp_path / "last.pt").read_bytes()[:5000])
+    with pytest.raises(UserError, match="Cannot resume"):
+        fit(spec, data, tmp_path, settings)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(data, tmp_path, monkeypatch):
+    spec = resolve("yolov8n")
+    with pytest.raises(Interrupted):
+        fit(spec, data, tmp_path, QUICK, scripted(0))
+    before = (tmp_path / "last.pt").read_bytes()
+    (tmp_path / ".killed.partial").write_bytes(before[:100])
+
+    def no_space(_descriptor):
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(os, "fsync", no_space)
+        fit(spec, data, tmp_path, QUICK)
+    assert (tmp_path / "last.pt").read_bytes() == before
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["best.pt", "curves.csv", "last.pt"]
+
+
+def test_a_class_that_no_image_labels_is_never_reported(tmp_path):
+    data = write_export(tmp_path / "export", [0, 2], labelled={"0": ["fire"], "1": ["fire"]})
+    fitted = fit(resolve("yolov8n"), data, tmp_path, QUICK.changed(epochs=1))
+    assert load_detector(fitted.weights, "cpu").classes == ("fire",)
+    with pytest.raises(UserError, match="Leave partly labelled images out"):
+        fit(resolve("faster-rcnn"), data, tmp_path / "rcnn", QUICK)
+
+
+def test_pretrained_weights_are_where_training_starts(data, tmp_path):
+    first = fit(resolve("yolov8n"), data, tmp_path / "first", QUICK.changed(epochs=1, seed=5))
+    settings = QUICK.changed(epochs=1, lr0=1e-9, pretrained=str(first.weights))
+    second = fit(resolve("yolo-ar"), data, tmp_path / "second", settings)
+    stem = "model.0.conv.weight"
+    assert torch.allclose(state(first.weights)[stem], state(second.weights)[stem], atol=1e-6)
+    assert first.facts["pretrained_layers"] == 0 < second.facts["pretrained_layers"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"lr0": 1e30, "warmup_epochs": 0}, "diverged in epoch 1"),
+        ({"device": "cuda:99"}, "finds no device cuda:99"),
+        ({"batch": 1, "imgsz": 32}, "too small a batch"),
+    ],
+)
+def test_a_run_that_cannot_work_says_why_and_saves_nothing(data, tmp_path, changes, message):
+    with pytest.raises(UserError, match=message):
+        fit(resolve("yolov8n"), data, tmp_path, QUICK.changed(**changes))
+    assert not list(tmp_path.iterdir())
