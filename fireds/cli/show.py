@@ -1,0 +1,116 @@
+"""`fireds show` and `fireds stats`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from fireds.cli.common import DEFAULT_WORKSPACE, FormatOption, WorkspaceOption, print_table, say, workspace_at
+from fireds.present.tables import TableFormat
+
+commands = typer.Typer()
+
+
+class Subject(StrEnum):
+    IMAGES = "images"
+    BOXES = "boxes"
+    PAIRS = "pairs"
+    FINDINGS = "findings"
+    RUNS = "runs"
+
+
+class Split(StrEnum):
+    TRAIN = "train"
+    VAL = "val"
+    TEST = "test"
+
+
+_SCREEN_COLUMNS = {
+    Subject.IMAGES: "id source content group kept split reason relative_path",
+    Subject.BOXES: "image_id label x1 y1 x2 y2 source split",
+    Subject.PAIRS: "image_a image_b score ssim transform verdict path_a path_b",
+}
+_FILLED_BY = {Subject.PAIRS: "fireds dedupe", Subject.RUNS: "fireds train --model NAME"}
+_STATS_BLOCKS = (
+    ["images", "kept", "duplicates", "excluded", "set_aside", "scenes", "train", "val", "test", "augmented"],
+    ["labels", "fire_only", "smoke_only", "both", "neither", "unlabelled", "fire_boxes", "smoke_boxes"],
+)
+
+
+@commands.command()
+def show(
+    subject: Annotated[Subject, typer.Argument(help="The table to print.")],
+    source: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this source. Repeatable.")] = None,
+    split: Annotated[list[Split] | None, typer.Option(help="Only this split. Repeatable.")] = None,
+    group: Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this group. Repeatable.")] = None,
+    query: Annotated[
+        str | None, typer.Option(metavar="CONDITION", help='Only rows that meet it, as in "not kept and width < 640".')
+    ] = None,
+    columns: Annotated[str | None, typer.Option(metavar="A,B|all", help="The columns to print.")] = None,
+    table_format: FormatOption = TableFormat.TABLE,
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+) -> None:
+    """Print a table: images, boxes, pairs, findings or runs."""
+    from fireds.present import views
+
+    opened = workspace_at(workspace)
+    if subject is Subject.RUNS:
+        from fireds.experiments.runs import runs_table
+
+        everything = runs_table(opened)
+    else:
+        everything = {
+            Subject.IMAGES: views.images_view,
+            Subject.BOXES: views.boxes_view,
+            Subject.PAIRS: views.pairs_view,
+            Subject.FINDINGS: views.findings_view,
+        }[subject](opened)
+    rows = views.filtered(opened, everything, query, source=source, split=split, group=group)
+    on_screen = _SCREEN_COLUMNS.get(subject) if table_format is TableFormat.TABLE else None
+    print_table(views.chosen_columns(rows, columns or on_screen or "all"), table_format)
+
+    summary = (
+        f"{subject.capitalize()}: {len(rows):,}" + f" of {len(everything):,}" * (len(rows) < len(everything)) + "."
+    )
+    if everything.empty and subject in _FILLED_BY:
+        summary += f" They come from: {_FILLED_BY[subject]}"
+    elif on_screen and not columns:
+        summary += " For every column, add --columns all."
+    say(summary, table_format)
+
+
+@commands.command()
+def stats(
+    by: Annotated[str, typer.Option(metavar="source|split|official_split|content", help="What a row is.")] = "source",
+    table_format: FormatOption = TableFormat.TABLE,
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+) -> None:
+    """Count images, boxes, scenes and splits."""
+    from fireds.present.stats import stats as count
+
+    result = count(workspace_at(workspace), by)
+    if table_format is TableFormat.TABLE:
+        for block in _STATS_BLOCKS:
+            print_table(result.table.filter([result.table.columns[0], *block]))
+            say("")
+    else:
+        print_table(result.table, table_format)
+
+    lines = [
+        f"{source} does not label {' or '.join(labels)}: there it is unknown, not absent."
+        for source, labels in result.unknown_classes.items()
+    ]
+    if result.findings:
+        kinds = ", ".join(f"{number:,} {kind}" for kind, number in result.findings.items())
+        lines.append(f"Findings: {kinds}. List them with: fireds show findings")
+    if result.split:
+        lines.append(
+            f"Split: {result.split.settings.describe()}." + " The data has changed since." * result.split.is_stale
+        )
+    if not result.is_deduplicated:
+        lines.append("Next: fireds dedupe")
+    elif not result.split or result.split.is_stale:
+        lines.append("Next: fireds split")
+    else:
+        lines.append("Next: fireds train --model yolo-ar")
+    say("\n".join(lines), table_format)

@@ -1,0 +1,140 @@
+"""Finding val and test images whose scene is also in an earlier split."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from fireds.curate.duplicates import ensure_deduplicated, find_matches
+from fireds.errors import UserError
+from fireds.progress import log
+from fireds.workspace.catalog import all_images, curated_images
+from fireds.workspace.store import Snapshot, Workspace
+
+_COMPARISONS = ((["val", "test"], "train"), (["test"], "val"))
+_LEAK_COLUMNS = [
+    *("image_id", "split", "match_id", "match_split", "kind", "score", "transform"),
+    *("source", "match_source", "path", "match_path"),
+]
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    leaks: pd.DataFrame  # For each leaking image, its closest match in each earlier split. `kind` is copy or scene.
+    shares: pd.DataFrame  # By source and split, the share of images that leak from train.
+    checked: int  # How many val and test images there are.
+    unsplit: int = 0  # Kept, labelled images that came after the split was made.
+
+
+def check(workspace: Workspace, official: bool = False) -> CheckResult:
+    """Looks for leaks in the current split, as it stands, or in the splits that the sources came with.
+
+    Augmented copies are in train only while their originals are, so the originals answer for them.
+    """
+    snapshot = workspace.snapshot()
+    snapshot.require_images()
+    if not official and "current_split" not in snapshot.state:
+        raise UserError("There is no split to check. Make one with: fireds split, or run: fireds check --official")
+    ensure_deduplicated(workspace)
+    snapshot = workspace.snapshot()
+    if official:
+        return audit_official(snapshot)
+    images = all_images(snapshot)
+    images = images[images["original_id"].isna()]
+    _require_unchanged(images[images["split"].notna()])
+    unsplit = images["kept"] & images["split"].isna() & images["label_state"].ne("unlabelled")
+    return _result(snapshot, images, int(unsplit.sum()))
+
+
+def audit_official(snapshot: Snapshot) -> CheckResult:
+    """Every image counts where its source put it, be it dropped, excluded or unlabelled."""
+    images = curated_images(snapshot)
+    if not images["official_split"].isin(["val", "test"]).any():
+        raise UserError("No source came with val or test images. To check a split of your own, run: fireds check")
+    if not images["official_split"].eq("train").any():
+        log.warning("No source came with train images, so there is little for val and test to leak from.")
+    return _result(snapshot, images.assign(split=images["official_split"]))
+
+
+def find_leaks(snapshot: Snapshot, images: pd.DataFrame) -> pd.DataFrame:
+    """`CheckResult.leaks` for curated images that were given a `split`."""
+    return _closest(_evidence(snapshot, images))
+
+
+def leak_rate(images: pd.DataFrame, leaks: pd.DataFrame) -> float:
+    """The share of test images (val, where there are none) whose scene is in train."""
+    scored = images[images["split"].eq("test" if images["split"].eq("test").any() else "val")]
+    leaking = scored["id"].isin(leaks.loc[leaks["match_split"] == "train", "image_id"])
+    return float(leaking.mean()) if len(scored) else 0.0
+
+
+def _result(snapshot: Snapshot, images: pd.DataFrame, unsplit: int = 0) -> CheckResult:
+    evidence = _evidence(snapshot, images)
+    held_out = images[images["split"].isin(["val", "test"])]
+    return CheckResult(_closest(evidence), _shares(held_out, evidence), len(held_out), unsplit)
+
+
+def _evidence(snapshot: Snapshot, images: pd.DataFrame) -> pd.DataFrame:
+    """Pairs across splits: those that the pictures show now, and those that share a group, in each source."""
+    images = images[images["split"].notna()].sort_values(["md5", "id"])
+    found = []
+    for later, earlier in _COMPARISONS:
+        queries, references = images[images["split"].isin(later)], images[images["split"] == earlier]
+        if len(queries) and len(references):
+            found.append(find_matches(snapshot, queries, references))
+        for tie in ("picture", "group"):
+            examples = references.drop_duplicates([tie, "source"])[[tie, "id"]].rename(columns={"id": "image_b"})
+            tied = queries[[tie, "id"]].rename(columns={"id": "image_a"}).merge(examples, on=tie)
+            found.append(tied.drop(columns=tie).assign(same_picture=tie == "picture"))
+    pairs = pd.concat(found).reindex(columns=["image_a", "image_b", "score", "transform", "same_picture"])
+    facts = images[["id", "split", "source", "path"]]
+    return (
+        pairs.astype({"image_a": "str", "image_b": "str", "score": float, "transform": "str"})
+        .assign(kind=pairs["same_picture"].map({True: "copy", False: "scene"}).astype("str"))
+        .rename(columns={"image_a": "image_id", "image_b": "match_id"})
+        .merge(facts.rename(columns={"id": "image_id"}), on="image_id")
+        .merge(facts.add_prefix("match_"), on="match_id")[_LEAK_COLUMNS]
+    )
+
+
+def _closest(evidence: pd.DataFrame) -> pd.DataFrame:
+    ranked = evidence.sort_values(["kind", "score", "image_id", "match_id"], ascending=[True, False, True, True])
+    return ranked.drop_duplicates(["image_id", "match_split"], ignore_index=True)
+
+
+def _shares(held_out: pd.DataFrame, evidence: pd.DataFrame) -> pd.DataFrame:
+    """A copy also counts as the same scene, and an image can leak both within its source and across sources."""
+    from_train = evidence[evidence["match_split"] == "train"]
+    is_copy, is_within = from_train["kind"].eq("copy"), from_train["source"].eq(from_train["match_source"])
+    kinds = {
+        "copy": from_train[is_copy],
+        "scene": from_train,
+        "copy_within": from_train[is_copy & is_within],
+        "scene_within": from_train[is_within],
+        "copy_across": from_train[is_copy & ~is_within],
+        "scene_across": from_train[~is_within],
+    }
+    flags = held_out[["source", "split"]].assign(
+        **{name: held_out["id"].isin(pairs["image_id"]) for name, pairs in kinds.items()}
+    )
+    tables = []
+    for rows in [flags, flags.assign(source="(all)")] if flags["source"].nunique() > 1 else [flags]:
+        strata = rows.groupby(["source", "split"])
+        table = strata.size().to_frame("images").join(strata.mean()).reset_index()
+        tables.append(table.sort_values(["source", "split"], ascending=[True, False]))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _require_unchanged(images: pd.DataFrame) -> None:
+    """The check sees the pictures as they were ingested, so it cannot vouch for a file that was replaced since."""
+    columns = (images[name].tolist() for name in ("path", "file_size", "md5", "modified_ns"))
+    for name, size, md5, modified_ns in zip(*columns, strict=True):
+        path = Path(name)
+        with suppress(FileNotFoundError):
+            now = path.stat()
+            # Beside augmented copies the column is of floats, which hold a time to a microsecond.
+            untouched = now.st_size == size and abs(now.st_mtime_ns - modified_ns) < 1000
+            if not untouched and hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() != md5:
+                raise UserError(f"{path} has changed since it was ingested. Run: fireds ingest, then check again.")

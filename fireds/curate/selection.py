@@ -1,0 +1,105 @@
+"""Excluding images, and bringing them back. Neither touches a file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from fireds.curate.duplicates import ensure_deduplicated
+from fireds.curate.queries import named, satisfying
+from fireds.errors import UserError
+from fireds.workspace.catalog import all_boxes, all_images, content_of
+from fireds.workspace.schemas import SELECTION
+from fireds.workspace.store import Change, Snapshot, Workspace
+
+IMAGE_COLUMNS = [
+    *("id", "source", "path", "relative_path", "width", "height", "md5", "label_state", "content", "boxes"),
+    *("official_split", "group", "group_size", "picture", "edited", "kept", "duplicate_of", "excluded", "reason"),
+    *("split", "sequence", "seconds", "original_id"),
+]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Images that have one of the names, if any are given, and meet the query, if one is given."""
+
+    names: Sequence[str] = ()
+    query: str | None = None
+    copies: bool = False  # Add the duplicates and other versions of their pictures.
+    scenes: bool = False  # Add their whole groups.
+    others: bool = False  # Take every other image instead.
+
+
+@dataclass(frozen=True)
+class SelectionResult:
+    matched: int
+    changed: int
+    duplicates: int  # Excluding: dropped copies that now stand in. Restoring: matches that stay dropped as copies.
+
+
+def image_details(snapshot: Snapshot) -> pd.DataFrame:
+    """Every image, with the columns that queries can use."""
+    images, boxes = all_images(snapshot), all_boxes(snapshot)
+    return images.assign(
+        content=content_of(images, boxes),
+        boxes=boxes["image_id"].value_counts().reindex(images["id"], fill_value=0).to_numpy(),
+        group_size=images["original_id"].isna().groupby(images["group"]).transform("sum"),
+        excluded=images["decision"].eq("exclude"),
+    )[IMAGE_COLUMNS]
+
+
+def exclude(workspace: Workspace, choice: Choice, reason: str = "excluded by the user") -> SelectionResult:
+    with workspace.lock():
+        images, chosen, _ = _choose(workspace, choice)
+        with workspace.change() as change:
+            _decide(change, images.loc[chosen, "id"], "exclude", reason)
+    standing_in = ~chosen & ~images["excluded"] & images["duplicate_of"].isin(images.loc[chosen, "id"])
+    return SelectionResult(int(chosen.sum()), int((chosen & ~images["excluded"]).sum()), int(standing_in.sum()))
+
+
+def restore(
+    workspace: Workspace, choice: Choice, reason: str = "restored by the user", duplicates: bool = False
+) -> SelectionResult:
+    """Undoes exclusions. A dropped duplicate or spare version is kept too if it is named, or with `duplicates`."""
+    with workspace.lock():
+        images, chosen, exact = _choose(workspace, choice)
+        dropped = chosen & ~images["kept"] & ~images["excluded"]
+        forced = (dropped | (chosen & images["excluded"] & images["duplicate_of"].notna())) & (exact | duplicates)
+        readmitted = chosen & images["excluded"]
+        with workspace.change() as change:
+            selection = change.read(SELECTION)
+            change.write(SELECTION, selection[~selection["image_id"].isin(images.loc[readmitted, "id"])])
+            _decide(change, images.loc[forced, "id"], "keep", reason)
+    still_dropped = chosen & ~forced & images["duplicate_of"].notna()
+    return SelectionResult(int(chosen.sum()), int((forced | readmitted).sum()), int(still_dropped.sum()))
+
+
+def _choose(workspace: Workspace, choice: Choice) -> tuple[pd.DataFrame, pd.Series, pd.Series]:
+    """The ingested images, which are chosen, and which were named one by one."""
+    if not choice.names and choice.query is None:
+        raise UserError("Say which images: ids, file names, a pattern such as '*night*', or --query CONDITION.")
+    workspace.snapshot().require_images()
+    if choice.copies or choice.scenes:
+        ensure_deduplicated(workspace)
+    images = image_details(workspace.snapshot())
+    chosen, exact = named(images, choice.names)
+    if choice.query is not None:
+        chosen = satisfying(images, choice.query) & (chosen if choice.names else True)
+    ingested = images["original_id"].isna()
+    if chosen.any() and not (chosen & ingested).any():
+        raise UserError("These are augmented copies, which follow their originals. Name those (original_id) instead.")
+    images, chosen, exact = images[ingested], chosen[ingested], exact[ingested]
+    if not chosen.any():
+        raise UserError("No image meets the query, so nothing was changed. Try it with: fireds show images --query ...")
+    if choice.copies:
+        for tie in (images["md5"], images["duplicate_of"].fillna(images["id"]), images["picture"]):
+            chosen = tie.isin(tie[chosen])
+    if choice.scenes:
+        chosen = images["group"].isin(images.loc[chosen, "group"])
+    return images, ~chosen if choice.others else chosen, exact
+
+
+def _decide(change: Change, ids: pd.Series, decision: str, reason: str) -> None:
+    earlier = change.read(SELECTION)
+    new = pd.DataFrame({"image_id": ids, "decision": decision, "reason": reason})
+    change.write(SELECTION, pd.concat([earlier[~earlier["image_id"].isin(ids)], new]).sort_values("image_id"))

@@ -1,0 +1,75 @@
+"""Splits that someone else chose: the sources' own, and one saved as a file of MD5s."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from fireds.curate.splits.planning import usable_images
+from fireds.curate.splits.settings import SplitSettings
+from fireds.errors import UserError
+from fireds.progress import log
+from fireds.workspace.files import write_atomically
+from fireds.workspace.schemas import SPLITS
+
+_HEADER = b"md5,split"
+
+
+def adopt_official(images: pd.DataFrame, settings: SplitSettings) -> pd.DataFrame:
+    """The images with `split` and `reason`. Dropped duplicates stay where their source put them."""
+    usable = usable_images(images, settings)
+    splits = images["official_split"].where(usable)
+    if not splits.isin(["val", "test"]).any():
+        raise UserError("These sources came with no labelled val or test images. Make a split with: fireds split")
+    return _adopt(images, splits, "the official split")
+
+
+def adopt_saved(images: pd.DataFrame, settings: SplitSettings, saved: pd.DataFrame) -> pd.DataFrame:
+    """The images with `split` and `reason`. Each saved row places one image: of identical files, the likeliest."""
+    usable = images.loc[usable_images(images, settings), ["id", "md5", "official_split", "kept"]]
+    lines = saved.groupby(["md5", "part"]).size().rename("wanted").reset_index()
+    offers = lines.merge(usable.reset_index(names="row"), on="md5")
+    offers["as_official"] = offers["official_split"].eq(offers["part"])
+    offers = offers.sort_values(["as_official", "kept", "id", "part"], ascending=[False, False, True, False])
+    chosen = offers[offers.groupby(["md5", "part"]).cumcount() < offers["wanted"]].drop_duplicates("row")
+    if chosen.empty:
+        raise UserError("None of the saved split's images is a labelled image here. Ingest the same files first.")
+    missing = saved["part"].value_counts().sub(chosen["part"].value_counts(), fill_value=0)
+    if missing.any():
+        counts = ", ".join(f"{count:,.0f} in {name}" for name, count in missing[missing > 0].items())
+        log.warning(
+            "Images of the saved split are absent, unlabelled or excluded here (%s): results may differ.", counts
+        )
+    return _adopt(images, chosen.set_index("row")["part"].reindex(images.index), "the saved split")
+
+
+def _adopt(images: pd.DataFrame, splits: pd.Series, name: str) -> pd.DataFrame:
+    reasons = pd.Series(index=images.index, dtype="str")
+    reasons[splits.isna() & images["label_state"].ne("unlabelled")] = f"not in {name}"
+    reasons[splits.notna() & ~images["kept"]] = f"in {name}"
+    return images.assign(split=splits, reason=reasons)
+
+
+def write_split_file(path: Path, images: pd.DataFrame) -> None:
+    if path.exists():
+        with path.open("rb") as file:
+            if file.read(len(_HEADER)) not in (_HEADER, b""):
+                raise UserError(f"{path} exists and is not a saved split. Name another file.")
+    rows = images[["md5", "split"]].sort_values(["md5", "split"])
+    write_atomically(path, rows.to_csv(index=False, lineterminator="\n").encode())
+
+
+def read_split_file(path: Path) -> pd.DataFrame:
+    """Rows of PLACES, with no image ids."""
+    advice = "It needs the columns md5 and split, as written by: fireds split --save FILE"
+    try:
+        rows = pd.read_csv(path, sep="[,;\t]", engine="python", dtype="str", encoding="utf-8-sig", na_filter=False)
+    except ValueError as error:
+        raise UserError(f"{path} cannot be read as UTF-8 CSV ({error}). {advice}") from error
+    rows.columns = rows.columns.str.strip(' "').str.lower()
+    if not {"md5", "split"} <= set(rows.columns):
+        raise UserError(f"{path} is not a saved split. {advice}")
+    md5s, parts = (rows[name].fillna("").str.strip(' "').str.lower() for name in ("md5", "split"))
+    wrong = ~(md5s.str.fullmatch("[0-9a-f]{32}") & parts.isin(SPLITS))
+    if wrong.any():
+        raise UserError(f"Row {wrong.argmax() + 1} of {path} is not an MD5 with train, val or test. {advice}")
+    return pd.DataFrame({"image_id": "", "md5": md5s, "part": parts}).sort_values(["md5", "part"])

@@ -1,0 +1,62 @@
+"""How near a split came to its ratios, and what stood in the way."""
+
+import numpy as np
+import pandas as pd
+
+from fireds.curate.splits.planning import Plan
+from fireds.curate.splits.repair import allowance
+from fireds.curate.splits.settings import SplitSettings
+from fireds.workspace.schemas import SPLITS
+
+
+def balance_table(images: pd.DataFrame) -> pd.DataFrame:
+    """Images and shares by split: overall, for each source and for each kind of content."""
+    placed = images[images["split"].notna()].assign(overall="all")
+    tables = []
+    for kind in ("overall", "source", "content"):
+        counts = _counts(placed, kind, "split", list(SPLITS))
+        shares = counts.div(counts.sum(axis=1), axis=0).add_suffix("_share")
+        scenes = placed[placed["split"] == "test"].groupby(kind)["group"].nunique()
+        table = counts.join(shares).assign(test_scenes=scenes.reindex(counts.index, fill_value=0))
+        tables.append(table.rename_axis(index="name", columns=None).reset_index().assign(stratum=kind))
+    table = pd.concat(tables, ignore_index=True)
+    return table[["stratum", *table.columns[:-1]]]
+
+
+def obstacles(plan: Plan, settings: SplitSettings) -> list[str]:
+    """A sentence for each stratum that is further from its shares than a point, or than whole images need."""
+    names, targets = list(settings.parts), np.array(list(settings.parts.values()))
+    dealt = plan.dealt.assign(overall="all")
+    sentences = []
+    for kind in ("overall", "source", "content"):
+        for name, row in _counts(dealt, kind, "part", names).drop("", errors="ignore").iterrows():
+            counts = row.to_numpy()
+            surplus = counts - targets * counts.sum()
+            if np.abs(surplus).max() <= allowance(counts.sum(), len(names)):
+                continue
+            subject = "The whole split" if kind == "overall" else f"{kind.capitalize()} {name}"
+            cause = _cause(dealt[dealt[kind] == name], names[surplus.argmax()], dealt, plan.pinned)
+            sentences.append(f"{subject} is {_percent(counts / counts.sum())}, not {_percent(targets)}: {cause}.")
+    return sentences + [
+        f"There are too few scenes to fill {name}." for name in names if not dealt["part"].eq(name).any()
+    ]
+
+
+def _cause(stratum: pd.DataFrame, fullest_part: str, dealt: pd.DataFrame, pinned: pd.Series) -> str:
+    crowd = stratum[stratum["part"] == fullest_part]
+    whole_groups = dealt.loc[dealt["group"].isin(crowd["group"]), "group"].value_counts()
+    sizes = pd.DataFrame({"here": crowd["group"].value_counts(), "whole": whole_groups}).sort_index()
+    group = sizes.sort_values(["here", "whole"], kind="stable").index[-1]
+    members = crowd[crowd["group"] == group]
+    cause = f"group {group} holds {len(members):,} of its {len(stratum):,} images (such as {members['path'].min()})"
+    if crowd["group"].isin(pinned.index).all():
+        cause += ", and earlier images stay where they were (--fresh deals them all again)"
+    return cause
+
+
+def _counts(images: pd.DataFrame, stratum: str, column: str, names: list[str]) -> pd.DataFrame:
+    return images.groupby([stratum, column]).size().unstack(fill_value=0).reindex(columns=names, fill_value=0)
+
+
+def _percent(shares: np.ndarray) -> str:
+    return "/".join(f"{100 * share:.1f}".removesuffix(".0") for share in shares)

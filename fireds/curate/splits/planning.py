@@ -1,0 +1,155 @@
+"""Which image goes to which split, by the settings and by where images were before."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from fireds.curate.splits.dealing import deal
+from fireds.curate.splits.settings import SplitSettings
+from fireds.errors import UserError
+from fireds.workspace.schemas import SPLITS
+
+
+@dataclass(frozen=True)
+class Plan:
+    images: pd.DataFrame  # Every image, with its `split`, or a `reason` if this split sets it aside.
+    dealt: pd.DataFrame  # The images that count towards the shares, with their `part` and strata.
+    pinned: pd.Series  # The part of each group that had one before.
+    moved: pd.DataFrame  # Images whose part changed, with `part` and `earlier_part`.
+    places: pd.DataFrame  # Rows of PLACES.
+
+
+def plan_split(
+    images: pd.DataFrame, settings: SplitSettings, places: pd.DataFrame, suggested: pd.Series | None = None
+) -> Plan:
+    """`images` are curated images with their `content`. `places` are the stored ones for these settings."""
+    images = images.assign(split=pd.Series(dtype="str"), reason=pd.Series(dtype="str"))
+    usable = usable_images(images, settings)
+    images.loc[images["label_state"].ne("unlabelled") & ~usable, "reason"] = "its source is not in this split"
+    if settings.has_given_test:
+        usable &= ~_take_given_test(images, usable, settings)
+    pool = with_strata(images[_kept_among(images, usable)], settings.stratify)
+    if pool.empty:
+        raise UserError(
+            "No labelled image is left to train on: all of them are in the test set or show one of its scenes. "
+            "Ingest another source, or leave out --holdout and --keep-test."
+        )
+    if settings.folds and pool["group"].nunique() < settings.folds:
+        raise UserError(f"There are only {pool['group'].nunique()} scenes, too few for --folds {settings.folds}.")
+
+    earlier = _earlier_parts(images, places)
+    pinned = _pinned_parts(earlier, settings)
+    parts = deal(pool, settings.parts, settings.seed, pinned, suggested)
+    pool["part"] = pool["group"].map(parts)
+    splits = pool["part"]
+    if settings.folds:
+        held_out = "val" if settings.has_given_test else "test"
+        splits = splits.eq(str(settings.fold)).map({True: held_out, False: "train"})
+    _place(images, splits, pool["spare"])
+
+    was = earlier.drop_duplicates("id").set_index("id")["part"]
+    moved = pool.assign(earlier_part=pool["id"].map(was)).dropna(subset="earlier_part")
+    return Plan(
+        images=images,
+        dealt=pool[pool["part"].eq("train") | ~pool["spare"]],
+        pinned=pinned,
+        moved=moved[moved["part"] != moved["earlier_part"]],
+        places=_updated_places(images, parts, places),
+    )
+
+
+def usable_images(images: pd.DataFrame, settings: SplitSettings) -> pd.Series:
+    """Labelled, not excluded and of the chosen sources; dropped duplicates too."""
+    known = sorted(images["source"].unique())
+    for name in [*settings.sources, *settings.holdout]:
+        if name not in known:
+            raise UserError(f"There is no source named {name!r}. The sources are: {', '.join(known)}.")
+    chosen = images["source"].isin([*(settings.sources or known), *settings.holdout])
+    labelled = chosen & images["label_state"].ne("unlabelled")
+    if not labelled.any():
+        raise UserError(
+            "There are no labelled images to split. Ingest a labelled dataset, or, for pictures that hold "
+            "neither fire nor smoke: fireds ingest PATH --unlabelled negative"
+        )
+    usable = labelled & images["decision"].ne("exclude")
+    if not usable.any():
+        raise UserError("Every labelled image is excluded. Bring them back with: fireds restore '*'")
+    return usable
+
+
+def with_strata(images: pd.DataFrame, stratify: str) -> pd.DataFrame:
+    """What `deal` needs. A stratum that is not asked for has the same empty value everywhere."""
+    ignored = {"source": [], "content": ["source"], "none": ["source", "content"]}[stratify]
+    columns = ["id", "md5", "path", "group", "source", "content", "edited"]
+    return images[columns].assign(spare=_spare_versions(images), **dict.fromkeys(ignored, ""))
+
+
+def _best_first(images: pd.DataFrame) -> pd.DataFrame:
+    ranks = images[["edited", "md5", "id"]].assign(
+        not_restored=images["decision"].ne("keep"), smallness=-images["width"] * images["height"]
+    )
+    return images.loc[ranks.sort_values(["not_restored", "edited", "smallness", "md5", "id"]).index]
+
+
+def _spare_versions(images: pd.DataFrame) -> pd.Series:
+    """All but the best version of each picture. One that the user restored is never spare."""
+    versions = _best_first(images[images["picture"].duplicated(keep=False)])
+    spare = versions["picture"].duplicated() & versions["decision"].ne("keep")
+    return spare.reindex(images.index, fill_value=False)
+
+
+def _kept_among(images: pd.DataFrame, members: pd.Series) -> pd.Series:
+    """The kept members, and one stand-in for each kept copy that is not a member."""
+    orphaned = members & ~images["kept"] & ~images["duplicate_of"].isin(images.loc[members, "id"])
+    stand_ins = _best_first(images[orphaned]).drop_duplicates("duplicate_of")
+    return (members & images["kept"]) | images.index.isin(stand_ins.index)
+
+
+def _take_given_test(images: pd.DataFrame, usable: pd.Series, settings: SplitSettings) -> pd.Series:
+    """Fills the test split, sets aside whatever shows its scenes, and returns which images that took."""
+    if settings.keep_test:
+        test = usable & images["official_split"].eq("test")
+        if not test.any():
+            raise UserError("--keep-test found no labelled official test images: these sources came without any.")
+        images.loc[test, "split"] = "test"
+        images.loc[test & ~images["kept"], "reason"] = "official test image"
+    else:
+        held_out = usable & images["source"].isin(settings.holdout)
+        if empty := set(settings.holdout) - set(images.loc[held_out, "source"].unique()):
+            raise UserError(f"The source {min(empty)!r} has no labelled images to test on. Hold out another.")
+        test = _kept_among(images, held_out)
+        _place(images, pd.Series("test", images.index[test]), _spare_versions(images[test]))
+    taken = images["group"].isin(images.loc[test, "group"])
+    images.loc[usable & taken & ~test, "reason"] = "its scene is in the test set"
+    return taken
+
+
+def _place(images: pd.DataFrame, splits: pd.Series, spare: pd.Series) -> None:
+    aside = spare & splits.ne("train")
+    images.loc[splits.index, "split"] = splits.mask(aside)
+    images.loc[splits.index[aside], "reason"] = "another version of its picture is in " + splits[aside]
+    images.loc[images["split"].notna() & ~images["kept"], "reason"] = "its kept copy is not in this split"
+
+
+def _earlier_parts(images: pd.DataFrame, places: pd.DataFrame) -> pd.DataFrame:
+    """`id`, `group` and `part` of the images that are known by id or, failing that, by their bytes."""
+    known = images[["id", "md5", "group"]]
+    by_id = known.merge(places[["image_id", "part"]], left_on="id", right_on="image_id")
+    by_md5 = known.merge(places[["md5", "part"]].drop_duplicates(), on="md5")
+    return pd.concat([by_id, by_md5], ignore_index=True)[["id", "group", "part"]]
+
+
+def _pinned_parts(earlier: pd.DataFrame, settings: SplitSettings) -> pd.Series:
+    """A group that spans splits goes towards train; one that spans folds, to the fold that holds most of it."""
+    if settings.folds:
+        ranked = earlier.groupby(["group", "part"]).size().sort_values(ascending=False, kind="stable").reset_index()
+    else:
+        ranked = earlier.iloc[pd.Index(SPLITS).get_indexer(pd.Index(earlier["part"])).argsort()]
+    return ranked.drop_duplicates("group").set_index("group")["part"]
+
+
+def _updated_places(images: pd.DataFrame, parts: pd.Series, earlier: pd.DataFrame) -> pd.DataFrame:
+    """Dropped and unlabelled members are remembered too, and so are images that have left the workspace."""
+    now = pd.DataFrame({"image_id": images["id"], "md5": images["md5"], "part": images["group"].map(parts)}).dropna()
+    gone = earlier[~earlier["image_id"].isin(now["image_id"]) & ~earlier["md5"].isin(now["md5"])]
+    return pd.concat([now, gone]).sort_values("image_id")

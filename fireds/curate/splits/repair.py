@@ -1,0 +1,152 @@
+"""Moves groups between parts until every stratum is within tolerance: a tabu search over pairs of moves."""
+
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+TOLERANCE = 0.01
+_AIM = 0.0099  # Inside the tolerance, whatever the rounding.
+_MOVES_PER_STEP = 96
+_ATTEMPTS = 8
+_PATIENCE = 60
+_TABU_MOVES = 6
+_URGENCY_GROWTH = 0.2
+_MOST_STEPS = 400
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Groups come in the order in which they should leave the first part."""
+
+    in_first: np.ndarray  # Groups by strata: the images that a group brings to the first part.
+    in_others: np.ndarray  # The same for any other part.
+    targets: np.ndarray  # Each part's share.
+    weights: np.ndarray  # What it costs to miss each stratum by one image.
+    reluctance: np.ndarray  # How much each group would rather be in the first part.
+    movable: np.ndarray
+
+
+def allowance(totals: np.ndarray, part_count: int) -> np.ndarray:
+    """By how many images a part may miss its share of a stratum: a point, or what whole images allow."""
+    return np.maximum(TOLERANCE * totals, 1 - 1 / part_count) + 1e-4
+
+
+def repair(problem: Problem, parts: np.ndarray, seed: int) -> np.ndarray:
+    """The best parts found, starting from the given ones."""
+    counts = np.stack(
+        [
+            (problem.in_others if part else problem.in_first)[parts == part].sum(0)
+            for part in range(len(problem.targets))
+        ]
+    )
+    best_cost, best = _cost(problem, counts), parts
+    if best_cost == 0 or not problem.movable.any():
+        return parts
+
+    random = np.random.default_rng(seed)
+    for _ in range(_ATTEMPTS):
+        search = _Search(problem, parts.copy(), counts, random)
+        lowest, last_gain = np.inf, 0
+        for step in range(_MOST_STEPS):
+            # At first reluctant groups stay; later the shares alone count.
+            search.step(reluctance_weight=0.85**step)
+            cost = _cost(problem, search.counts)
+            if cost == 0:
+                return search.parts
+            if cost < best_cost - 1e-3:
+                best_cost, best = cost, search.parts.copy()
+            if cost < lowest:
+                lowest, last_gain = cost, step
+            elif step - last_gain > _PATIENCE:
+                break
+    return best
+
+
+def _excess(problem: Problem, counts: np.ndarray) -> np.ndarray:
+    """Of each stratum, in weighted images beyond the tolerance. `counts` ends in parts by strata."""
+    totals = counts.sum(-2, keepdims=True)
+    beyond = np.maximum(np.abs(counts - problem.targets[:, None] * totals) - _AIM * totals, 0).sum(-2)
+    return beyond * problem.weights.astype(np.float32)
+
+
+def _cost(problem: Problem, counts: np.ndarray) -> float:
+    return float(_avoidable_excess(problem, counts).sum())
+
+
+def _avoidable_excess(problem: Problem, counts: np.ndarray) -> np.ndarray:
+    """`_excess`, less what a small stratum has even when single images are dealt as evenly as can be."""
+    exact = problem.targets[:, None] * counts.sum(0)
+    whole = np.floor(exact)
+    rank = np.argsort(np.argsort(whole - exact, axis=0), axis=0)
+    evenest = whole + (rank < counts.sum(0) - whole.sum(0))
+    avoidable = _excess(problem, counts) - _excess(problem, evenest)
+    return np.where(avoidable > 1e-3, avoidable, 0)
+
+
+class _Search:
+    """Groups with equal counts are of one kind, and a move takes several of a kind at once."""
+
+    def __init__(self, problem: Problem, parts: np.ndarray, counts: np.ndarray, random: np.random.Generator) -> None:
+        self.problem, self.parts, self.counts, self._random = problem, parts, counts, random
+        self._movable = np.flatnonzero(problem.movable)
+        traits = np.column_stack([problem.in_first, problem.in_others, problem.reluctance])[self._movable]
+        self._kinds = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(traits), index=False))[0]
+        self._examples = self._movable[np.unique(self._kinds, return_index=True)[1]]
+        self._stock = np.zeros((len(self._examples), len(counts)), int)
+        np.add.at(self._stock, (self._kinds, parts[self._movable]), 1)
+        self._just_left: deque[tuple[int, int]] = deque(maxlen=_TABU_MOVES)
+        self._urgency = np.ones(len(problem.weights), np.float32)
+
+    def step(self, reluctance_weight: float) -> None:
+        """Makes the best of a sample of moves and pairs of moves, even if it is for the worse."""
+        kinds, origins, ends, amounts = self._sample_moves()
+        if not len(kinds):
+            self._just_left.clear()
+            return
+        groups, moves = self._examples[kinds], np.arange(len(kinds))
+        changes = np.zeros((len(kinds), *self.counts.shape), np.float32)
+        for part, sign in ((origins, -amounts), (ends, amounts)):
+            images = np.where(part[:, None] == 0, self.problem.in_first[groups], self.problem.in_others[groups])
+            changes[moves, part] = sign[:, None] * images
+        leaving_first = (origins == 0).astype(int) - (ends == 0)
+        reluctance = reluctance_weight * self.problem.reluctance[groups] * amounts * leaving_first
+
+        first, second = np.triu_indices(len(kinds))  # Paired with itself, a move stands alone.
+        is_pair = first != second
+        after = self.counts + changes[first] + changes[second] * is_pair[:, None, None]
+        costs = _excess(self.problem, after) @ self._urgency + reluctance[first] + reluctance[second] * is_pair
+        same_kind = is_pair & (kinds[first] == kinds[second])
+        overdrawn = amounts[first] + amounts[second] > self._stock[kinds[first], origins[first]]
+        undoing = (ends[first] == origins[second]) | (ends[second] == origins[first])
+        costs[same_kind & (undoing | (overdrawn & (origins[first] == origins[second])))] = np.inf
+        chosen = np.argmin(costs + 1e-3 * is_pair)
+        for move in sorted({first[chosen], second[chosen]}):
+            self._move(kinds[move], origins[move], ends[move], amounts[move])
+            self.counts = self.counts + changes[move]
+
+    def _sample_moves(self) -> tuple[np.ndarray, ...]:
+        """Kinds, origins, ends and amounts; half of them from the strata that are furthest out."""
+        excess = _avoidable_excess(self.problem, self.counts)
+        # A stratum that stays out counts for more and more, which leads out of dead ends.
+        self._urgency *= 1 + _URGENCY_GROWTH * (excess > 0)
+        self._urgency = 0.98 * self._urgency / self._urgency.mean() + 0.02
+        helps = (self.problem.in_first[self._examples] > 0) @ excess
+        odds = np.sqrt(self._stock)
+        focused = odds * helps[:, None] ** 2
+        odds = (odds / odds.sum() + focused / (focused.sum() or 1)).astype(float)
+        part_count = len(self.counts)
+        drawn = self._random.choice(odds.size, _MOVES_PER_STEP, p=odds.ravel() / odds.sum())
+        kinds, origins = np.divmod(drawn, part_count)
+        ends = (origins + self._random.integers(1, part_count, len(kinds))) % part_count
+        amounts = ((self._stock[kinds, origins] + 1) ** (self._random.random(len(kinds)) ** 2)).astype(int)
+        allowed = [(kind, end) not in self._just_left for kind, end in zip(kinds.tolist(), ends.tolist(), strict=True)]
+        return kinds[allowed], origins[allowed], ends[allowed], amounts[allowed]
+
+    def _move(self, kind: int, origin: int, end: int, amount: int) -> None:
+        members = self._movable[(self._kinds == kind) & (self.parts[self._movable] == origin)]
+        self.parts[members[-amount:] if origin else members[:amount]] = end
+        self._stock[kind, origin] -= amount
+        self._stock[kind, end] += amount
+        self._just_left.append((int(kind), int(origin)))

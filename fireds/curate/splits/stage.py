@@ -1,0 +1,160 @@
+"""The `split` stage: plan, look for leaks, merge what leaks, and store."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from fireds.curate.copies import drop_outdated_copies
+from fireds.curate.duplicates import ensure_deduplicated, merge_groups
+from fireds.curate.leaks import find_leaks, leak_rate
+from fireds.curate.splits.adopted import adopt_official, adopt_saved, read_split_file, write_split_file
+from fireds.curate.splits.balance import balance_table, obstacles
+from fireds.curate.splits.planning import Plan, plan_split
+from fireds.curate.splits.settings import SplitSettings
+from fireds.curate.splits.stored import SPLIT_INPUTS, StoredSplit, current_split, stored_split
+from fireds.progress import log
+from fireds.workspace.catalog import all_images, content_of, curated_images
+from fireds.workspace.fingerprints import fingerprint
+from fireds.workspace.schemas import ASSIGNMENTS, BOXES, PLACES
+from fireds.workspace.store import Snapshot, Workspace
+
+
+@dataclass(frozen=True)
+class SplitResult:
+    stored: StoredSplit
+    balance: pd.DataFrame
+    set_aside: dict[str, int]  # Kept, labelled images in no split, by reason.
+    notes: list[str] = field(default_factory=list)  # Shares that were missed, images that moved, scenes that merged.
+    leaks: int = 0  # Only an adopted split can have any.
+
+
+def split(
+    workspace: Workspace, settings: SplitSettings | None = None, *, fresh: bool = False, make_current: bool = True
+) -> SplitResult:
+    """Assigns whole groups to train, val and test. Images stay where these settings put them before, unless `fresh`."""
+    settings = settings or SplitSettings()
+    with workspace.lock():
+        workspace.snapshot().require_images()
+        ensure_deduplicated(workspace)
+        places = workspace.snapshot().read(PLACES.named(settings.places_key))
+        if settings.is_adopted:
+            return _adopt(workspace, settings, places, make_current)
+        plan, merged = _plan_without_leaks(workspace, settings, places.head(0) if fresh else places)
+        notes = [f"The check found {merged:,} more same-scene pairs, and their groups were merged."] * bool(merged)
+        notes += _moves(plan, settings) + obstacles(plan, settings)
+        stored = _store(workspace, settings, plan.images, plan.places, 0.0, make_current)
+        return SplitResult(stored, balance_table(plan.images), _set_aside(plan.images), notes)
+
+
+def ensure_split(workspace: Workspace) -> str:
+    """The key of the current split, which is first made or brought up to date if need be."""
+    current = current_split(workspace.snapshot())
+    if current and not current.is_stale:
+        return current.key
+    workspace.snapshot().require_images()
+    settings = current.settings if current else SplitSettings()
+    cause = "The data has changed since the last split" if current else "There is no split yet"
+    log.info("%s: splitting first (%s).", cause, settings.describe())
+    result = split(workspace, settings)
+    for note in result.notes:
+        log.info("%s", note)
+    return result.stored.key
+
+
+def save_split(workspace: Workspace, path: Path) -> int:
+    """Writes the current split as a CSV file of MD5s, and returns how many images it names."""
+    key = ensure_split(workspace)
+    images = all_images(workspace.snapshot(), key)
+    placed = images[images["split"].notna() & images["original_id"].isna()]
+    write_split_file(path, placed)
+    return len(placed)
+
+
+def apply_split(workspace: Workspace, path: Path) -> SplitResult:
+    """Makes a saved split the current one, untouched. Images that it does not name are set aside."""
+    saved = read_split_file(path)
+    settings = SplitSettings(applied=fingerprint([saved["md5"].tolist(), saved["part"].tolist()]))
+    with workspace.lock():
+        workspace.snapshot().require_images()
+        ensure_deduplicated(workspace)
+        return _adopt(workspace, settings, saved, make_current=True)
+
+
+def _images(snapshot: Snapshot) -> pd.DataFrame:
+    images = curated_images(snapshot)
+    return images.assign(content=content_of(images, snapshot.read(BOXES, ["image_id", "label"])))
+
+
+def _adopt(workspace: Workspace, settings: SplitSettings, saved: pd.DataFrame, make_current: bool) -> SplitResult:
+    snapshot = workspace.snapshot()
+    images = _images(snapshot)
+    images = adopt_official(images, settings) if settings.official else adopt_saved(images, settings, saved)
+    leaks = find_leaks(snapshot, images)
+    stored = _store(workspace, settings, images, saved, leak_rate(images, leaks), make_current)
+    return SplitResult(stored, balance_table(images), _set_aside(images), leaks=leaks["image_id"].nunique())
+
+
+def _plan_without_leaks(workspace: Workspace, settings: SplitSettings, places: pd.DataFrame) -> tuple[Plan, int]:
+    """Also returns how many pairs were merged. Every round joins groups, so the rounds come to an end."""
+    merged, tried = 0, pd.Series(dtype="str")
+    while True:
+        snapshot = workspace.snapshot()
+        images = _images(snapshot)
+        # Starting from the last try keeps new pairs from meeting across splits, and so keeps the rounds few.
+        plan = plan_split(images, settings, places, suggested=images["id"].map(tried).groupby(images["group"]).first())
+        if _was_checked(snapshot, settings, plan):
+            return plan, merged
+        leaks = find_leaks(snapshot, plan.images)
+        if leaks.empty:
+            return plan, merged
+        merge_groups(workspace, leaks.rename(columns={"image_id": "image_a", "match_id": "image_b"}))
+        merged += len(leaks)
+        joined = images.loc[images["id"].isin([*leaks["image_id"], *leaks["match_id"]]), "group"]
+        tried = plan.dealt[plan.dealt["part"].ne("train") & ~plan.dealt["group"].isin(joined)].set_index("id")["part"]
+
+
+def _was_checked(snapshot: Snapshot, settings: SplitSettings, plan: Plan) -> bool:
+    """Whether this very assignment of these very images is stored already."""
+    if settings.key not in snapshot.state.get("splits", {}) or stored_split(snapshot, settings.key).is_stale:
+        return False
+    return snapshot.read(ASSIGNMENTS.named(settings.key)).equals(_assignments(plan.images))
+
+
+def _assignments(images: pd.DataFrame) -> pd.DataFrame:
+    rows = images.loc[images["split"].notna() | (images["kept"] & images["reason"].notna()), ["id", "split", "reason"]]
+    return rows.rename(columns={"id": "image_id"}).sort_values("image_id", ignore_index=True)
+
+
+def _store(
+    workspace: Workspace,
+    settings: SplitSettings,
+    images: pd.DataFrame,
+    places: pd.DataFrame,
+    rate: float,
+    make_current: bool,
+) -> StoredSplit:
+    with workspace.change() as change:
+        change.write(ASSIGNMENTS.named(settings.key), _assignments(images))
+        change.write(PLACES.named(settings.places_key), places)
+        records = change.state.setdefault("splits", {})
+        record = {"settings": settings.as_dict(), "input": change.fingerprint(*SPLIT_INPUTS), "leak_rate": rate}
+        records[settings.key] = record
+        if make_current:
+            change.state["current_split"] = settings.key
+        drop_outdated_copies(change)
+        return stored_split(change, settings.key)
+
+
+def _set_aside(images: pd.DataFrame) -> dict[str, int]:
+    reasons = images.loc[images["kept"] & images["split"].isna(), "reason"]
+    return {str(reason): count for reason, count in reasons.value_counts().items()}
+
+
+def _moves(plan: Plan, settings: SplitSettings) -> list[str]:
+    prefix = "fold " if settings.folds else ""
+    return [
+        f"Moved from {prefix}{earlier} to {prefix}{now}, where their scene now also is: {len(moved):,} earlier "
+        f"images (such as {moved['path'].min()}, group {moved.loc[moved['path'].idxmin(), 'group']})."
+        for (earlier, now), moved in plan.moved.groupby(["earlier_part", "part"])
+    ]

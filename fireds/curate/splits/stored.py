@@ -1,0 +1,86 @@
+"""Reading the splits that a workspace holds."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from fireds.curate.splits.dealing import deal
+from fireds.curate.splits.planning import with_strata
+from fireds.curate.splits.settings import SplitSettings
+from fireds.errors import UserError
+from fireds.progress import log
+from fireds.workspace.catalog import all_boxes, all_images, content_of
+from fireds.workspace.schemas import ASSIGNMENTS, BOXES, DUPLICATES, IMAGES, PLACES, SELECTION
+from fireds.workspace.store import Snapshot
+
+SPLIT_INPUTS = (IMAGES, BOXES, DUPLICATES, SELECTION)
+_VALIDATION_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class StoredSplit:
+    key: str  # Names the settings.
+    settings: SplitSettings
+    fingerprint: str  # Names the assignment, which changes as data is added.
+    leak_rate: float  # The share of test images whose scene is in train; 0 unless the split was adopted.
+    is_stale: bool  # Whether images, labels, duplicates or the selection have changed since.
+
+
+def stored_split(snapshot: Snapshot, key: str) -> StoredSplit:
+    record = snapshot.state["splits"][key]
+    return StoredSplit(
+        key=key,
+        settings=SplitSettings(**record["settings"]),
+        fingerprint=snapshot.fingerprint(ASSIGNMENTS.named(key)),
+        leak_rate=record["leak_rate"],
+        is_stale=record["input"] != snapshot.fingerprint(*SPLIT_INPUTS),
+    )
+
+
+def current_split(snapshot: Snapshot) -> StoredSplit | None:
+    key = snapshot.state.get("current_split")
+    return stored_split(snapshot, key) if key else None
+
+
+def folds_of(snapshot: Snapshot, images: pd.DataFrame) -> pd.Series:
+    """Each image's fold in the current split, where it has one."""
+    current = current_split(snapshot)
+    if current is None or not current.settings.folds:
+        return pd.Series(index=images.index, dtype="Int64")
+    parts = snapshot.read(PLACES.named(current.settings.places_key)).set_index("image_id")["part"]
+    return images["id"].map(parts).where(images["split"].notna()).astype("Int64")
+
+
+def run_images(snapshot: Snapshot, key: str) -> pd.DataFrame:
+    """The rows of `all_images` that a run uses, with some in each of train, val and test.
+
+    Where the split has no val, whole groups of train stand in, and their augmented copies are left out.
+    """
+    images = all_images(snapshot, key)
+    images = images[images["split"].notna()].reset_index(drop=True)
+    if not images["split"].eq("test").any() and images["split"].eq("val").any():
+        log.info("This split has no test images, so its val images are scored, and validation uses part of train.")
+        images["split"] = images["split"].replace("val", "test")
+    if not images["split"].eq("val").any():
+        images = _with_validation(images, all_boxes(snapshot), stored_split(snapshot, key).settings)
+    for name in ("train", "test", "val"):
+        if not images["split"].eq(name).any():
+            raise UserError(
+                f"The split leaves no images for {name}. A run needs labelled images of at least three scenes: "
+                "ingest more, or choose other settings for: fireds split"
+            )
+    return images
+
+
+def _with_validation(images: pd.DataFrame, boxes: pd.DataFrame, settings: SplitSettings) -> pd.DataFrame:
+    train = images[images["split"].eq("train") & images["original_id"].isna()]
+    if train.empty:
+        return images
+    pool = with_strata(train.assign(content=content_of(train, boxes)), settings.stratify)
+    # An adopted split can have a scene in both train and test; validating on it would be tuning on the test set.
+    tested = images.loc[images["split"].eq("test"), "group"].unique()
+    shares = {"train": 1 - _VALIDATION_SHARE, "val": _VALIDATION_SHARE}
+    parts = deal(pool, shares, settings.seed, pinned=pd.Series("train", tested))
+    in_val = images["split"].eq("train") & images["group"].map(parts).eq("val")
+    images.loc[in_val, "split"] = "val"
+    return images[~in_val | images["id"].isin(pool.loc[~pool["spare"], "id"])].reset_index(drop=True)

@@ -1,0 +1,101 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fireds.curate.splits.dealing import deal
+from fireds.workspace.fingerprints import fingerprint
+
+SHARES = {"train": 0.7, "val": 0.15, "test": 0.15}
+CONTENTS = ["fire", "smoke", "both", "neither"]
+
+
+def made_up(seed=0, **sizes_by_source):
+    """Most of a group is of one source and content, and the rest strays."""
+    random = np.random.default_rng(seed)
+    rows = [
+        (
+            f"{source}{number}",
+            source if random.random() < 0.97 else random.choice(list(sizes_by_source)),
+            CONTENTS[number % 4 if random.random() < 0.8 else random.integers(4)],
+        )
+        for source, sizes in sizes_by_source.items()
+        for number, size in enumerate(sizes)
+        for _ in range(size)
+    ]
+    images = pd.DataFrame(rows, columns=["group", "source", "content"])
+    return images.assign(md5=[fingerprint(row) for row in range(len(rows))], edited=False, spare=False)
+
+
+def dealt(images, shares=SHARES, seed=0, **options):
+    images = images.assign(part=images["group"].map(deal(images, shares, seed, **options)), overall="all")
+    return images[images["part"].eq("train") | ~images["spare"]]
+
+
+def worst_miss(images, shares=SHARES, strata=("overall", "source", "content")):
+    tables = [pd.crosstab(images[name], images["part"], normalize="index") for name in strata]
+    return (pd.concat(tables).reindex(columns=list(shares), fill_value=0) - pd.Series(shares)).abs().max().max()
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("shares", [SHARES, {"train": 0.9, "test": 0.1}, {"1": 1 / 3, "2": 1 / 3, "3": 1 / 3}])
+def test_every_stratum_is_within_a_point(shares, seed):
+    random = np.random.default_rng(seed)
+    images = made_up(seed, cameras=random.integers(5, 40, 30), web=[1] * 500, videos=[200, 120, 80] + [3] * 150)
+    assert worst_miss(dealt(images, shares, seed), shares) <= 0.01
+
+
+def test_long_videos_go_to_train():
+    images = dealt(made_up(mixed=[140, 120, 100] + [1] * 640))
+    assert images[images["part"] != "train"]["group"].value_counts().max() == 1
+    assert worst_miss(images, strata=["overall"]) <= 0.01
+
+
+def test_a_source_that_cannot_be_split_does_not_distort_the_others():
+    images = made_up(photos=[1] * 400)
+    video = made_up(video=[2000]).assign(md5=lambda rows: "v" + rows["md5"], content="fire")
+    result = dealt(pd.concat([images, video], ignore_index=True))
+    assert set(result.loc[result["source"] == "video", "part"]) == {"train"}
+    assert worst_miss(result[result["source"] == "photos"], strata=["source"]) <= 0.01
+
+
+def test_a_source_of_six_equal_cameras_is_in_every_split():
+    images = made_up(photos=[1] * 400)
+    cameras = made_up(cameras=[50] * 6).assign(md5=lambda rows: "c" + rows["md5"])
+    result = dealt(pd.concat([images, cameras], ignore_index=True))
+    assert result.loc[result["source"] == "cameras", "part"].value_counts().to_dict() == {
+        "train": 200,
+        "val": 50,
+        "test": 50,
+    }
+
+
+@pytest.mark.parametrize(("photos", "any_wasted"), [(600, False), (30, True)])
+def test_pictures_with_several_versions_go_to_train_where_the_shares_allow(photos, any_wasted):
+    images = made_up(web=[3] * 200 + [1] * photos)
+    images["spare"], images["edited"] = images["group"].duplicated(), images["group"].duplicated(keep=False)
+    images["content"] = images.groupby("group")["content"].transform("first")
+    result = dealt(images)
+    assert worst_miss(result) <= 0.01
+    assert result.loc[result["part"] != "train", "edited"].any() == any_wasted
+
+
+def test_only_the_seed_matters_not_row_order_or_group_ids():
+    images = made_up(cameras=range(5, 30), web=[1] * 200)
+    shuffled = images.sample(frac=1, random_state=1).assign(group=lambda rows: rows["group"].map(fingerprint))
+    assert dealt(shuffled)["part"].sort_index().equals(dealt(images)["part"])
+    assert (dealt(images, seed=1)["part"] != dealt(images)["part"]).mean() > 0.2
+
+
+def test_new_groups_make_up_for_pinned_ones():
+    images = made_up(web=[1] * 600)
+    pinned = pd.Series("test", images["group"][:80])
+    result = dealt(images, pinned=pinned)
+    assert set(result["part"][:80]) == {"test"}
+    assert worst_miss(result) <= 0.01
+
+
+@given(st.lists(st.integers(1, 60), min_size=1, max_size=6))
+def test_no_split_is_empty_while_there_are_groups_for_it(sizes):
+    assert set(dealt(made_up(few=sizes))["part"]) == set(["train", "test", "val"][: len(sizes)])

@@ -1,0 +1,55 @@
+import pandas as pd
+
+from fireds.curate.splits.balance import obstacles
+from fireds.curate.splits.planning import plan_split
+from fireds.curate.splits.settings import SplitSettings
+from fireds.workspace.schemas import PLACES
+
+NO_PLACES = PLACES.schema.empty_table().to_pandas()
+
+
+def curated(count, **columns):
+    ids = [f"image{number}" for number in range(count)]
+    nothing = pd.Series([None] * count, dtype="str")
+    same = {"source": "web", "content": "fire", "label_state": "positive", "width": 64, "height": 64}
+    own = dict.fromkeys(["id", "md5", "path", "group", "picture"], ids)
+    empty = dict.fromkeys(["decision", "duplicate_of", "official_split"], nothing)
+    return pd.DataFrame(own | same | empty | {"kept": True, "edited": False} | columns)
+
+
+def test_val_and_test_hold_one_unedited_version_of_each_picture():
+    pictures = [f"picture{number // 3}" for number in range(300)]
+    images = curated(300, group=pictures, picture=pictures, edited=[True, False, True] * 100)
+    planned = plan_split(images, SplitSettings(), NO_PLACES).images
+    held_out = planned[planned["split"].isin(["val", "test"])]
+    assert held_out["picture"].is_unique
+    assert not held_out["edited"].any()
+    assert planned.loc[planned["split"].isna(), "reason"].str.startswith("another version").sum() == 2 * len(held_out)
+    assert abs(planned["split"].value_counts(normalize=True)["test"] - 0.15) <= 0.01
+
+
+def test_a_better_copy_under_a_new_id_takes_its_predecessors_place():
+    settings = SplitSettings()
+    before = plan_split(curated(40), settings, NO_PLACES)
+    old = curated(40, kept=False, duplicate_of=[f"new{number}" for number in range(40)])
+    new = curated(40, id=old["duplicate_of"], md5=old["duplicate_of"])
+    images = pd.concat([old, new], ignore_index=True).assign(group=[f"regrouped{n % 40}" for n in range(80)])
+    after = plan_split(images, settings, before.places)
+    assert after.images["split"][40:].tolist() == before.images["split"].tolist()
+
+
+def test_images_keep_their_place_when_they_leave_and_come_back_renamed():
+    settings = SplitSettings()
+    first = plan_split(curated(60), settings, NO_PLACES)
+    second = plan_split(curated(30), settings, first.places)
+    renamed = pd.concat([curated(60, id=[f"renamed{n}" for n in range(60)]), curated(200)[60:]])
+    third = plan_split(renamed, settings, second.places)
+    assert third.images["split"][:60].equals(first.images["split"])
+
+
+def test_a_missed_share_names_the_group_in_the_way():
+    images = curated(100, group=["video"] * 90 + [f"photo{number}" for number in range(10)])
+    settings = SplitSettings()
+    sentences = obstacles(plan_split(images, settings, NO_PLACES), settings)
+    assert sentences[0].startswith("The whole split is 90/5/5, not 70/15/15: group video holds 90 of its 100 images")
+    assert obstacles(plan_split(curated(100), settings, NO_PLACES), settings) == []
