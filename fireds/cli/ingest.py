@@ -53,7 +53,7 @@ def ingest(
         paths or [],
         source=source,
         classes=None if classes is None else _listed(classes),
-        class_map=_parse_map(class_map or []),
+        class_map=parse_map(class_map or []),
         labels=None if labels is None else _listed(labels),
         unlabelled=unlabelled,
         fps=fps,
@@ -81,7 +81,7 @@ def _listed(text: str) -> list[str]:
     return text.strip().removesuffix(",").split(",")
 
 
-def _parse_map(entries: list[str]) -> dict[str, str]:
+def parse_map(entries: list[str]) -> dict[str, str]:
     class_map: dict[str, str] = {}
     for entry in entries:
         name, equals, target = (part.strip() for part in entry.rpartition("="))

@@ -1,0 +1,80 @@
+"""`fireds bench`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fireds.cli.common import DEFAULT_WORKSPACE, FormatOption, WorkspaceOption, say, workspace_at
+from fireds.cli.train import (
+    DEFAULT_MODEL,
+    MODEL_HELP,
+    BatchOption,
+    DeviceOption,
+    EpochsOption,
+    PluginOption,
+    PretrainedOption,
+    SeedOption,
+    print_report,
+    resolve_models,
+)
+from fireds.present.tables import TableFormat
+
+commands = typer.Typer()
+
+
+@commands.command()
+def bench(
+    model: Annotated[
+        list[str] | None, typer.Option("--model", metavar="NAME", help=f"{MODEL_HELP} Repeatable.")
+    ] = None,
+    more_models: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="More models.")] = None,
+    train: Annotated[bool, typer.Option("--train", help="First train those that lack a run, all alike.")] = False,
+    images: Annotated[int | None, typer.Option(metavar="N", help="The most images to time. Default: 1,000.")] = None,
+    imgsz: Annotated[
+        int | None, typer.Option(help="The size to time at, and with --train to train at. Default: time at 640.")
+    ] = None,
+    square: Annotated[
+        bool, typer.Option("--square", help="Pad every picture to a square, not just to the model's stride.")
+    ] = False,
+    warmup: Annotated[int, typer.Option(metavar="N", help="Passes before the timing starts.")] = 50,
+    epochs: EpochsOption = None,
+    batch: BatchOption = None,
+    seed: SeedOption = None,
+    pretrained: PretrainedOption = None,
+    device: DeviceOption = None,
+    plugin: PluginOption = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR|FILE.parquet", help="Where to write. Default: the workspace's results.")
+    ] = None,
+    table_format: FormatOption = TableFormat.TABLE,
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+) -> None:
+    """Compare the size, speed and accuracy of models (by default yolo-ar).
+
+    --epochs, --batch, --seed and --pretrained choose among runs, or say how to --train.
+    """
+    from fireds.experiments import bench as library
+
+    specs = resolve_models([*(model or []), *(more_models or [])] or [DEFAULT_MODEL], plugin)
+    result = library.bench(
+        workspace_at(workspace),
+        specs,
+        train=train,
+        images=images,
+        imgsz=imgsz,
+        square=square,
+        warmup=warmup,
+        device=device or "auto",
+        out=out,
+        epochs=epochs,
+        batch=batch,
+        seed=seed,
+        pretrained=pretrained,
+    )
+    print_report(result.table, library.SHOWN, result.notes, table_format)
+    say(f"Wrote {result.parquet} and {result.parquet.with_suffix('.md').name}.", table_format)
+    if result.table["trained"].all():
+        say("Next: compare with a baseline by adding: --model yolov8n --train", table_format)
+    else:
+        say("Next: for accuracy, ingest labelled images if you have not, and add --train", table_format)

@@ -1,0 +1,156 @@
+"""`bench`: the size, speed and accuracy of models, side by side."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fireds.errors import UserError
+from fireds.experiments.comparison import comparable_runs, train_alike
+from fireds.experiments.data import scoring_data
+from fireds.experiments.demo.pictures import numbered_scene
+from fireds.experiments.evaluation import evaluate_runs
+from fireds.experiments.memory import peak_memory_mb
+from fireds.experiments.results import results_path, write_results
+from fireds.experiments.runs import Run, installed_versions, list_runs, versions_text
+from fireds.experiments.scoring import METRICS
+from fireds.experiments.speed import WARMUP_PASSES, Contender, describe_hardware, time_detectors
+from fireds.media.images import ImageSource, encode_jpeg
+from fireds.models.registry import ModelSpec, require_plugins
+from fireds.models.training.settings import checked_imgsz
+from fireds.progress import log
+from fireds.workspace.catalog import all_images
+from fireds.workspace.store import Workspace
+
+PROTOCOL_IMGSZ = 640
+PROTOCOL_IMAGES = 1000
+SHOWN = [
+    *("model", "status", "params", "gflops", "fps", "latency_ms", "latency_p95_ms", "peak_memory_mb", "streams_25fps"),
+    *("map50", "map50_95", "f1", "false_alarm_rate", "accuracy_imgsz"),
+]
+_GENERATED_PICTURES = 100
+
+
+@dataclass(frozen=True)
+class BenchResult:
+    table: pd.DataFrame
+    notes: list[str]
+    parquet: Path  # The Markdown file has the same name.
+
+
+def bench(
+    workspace: Workspace,
+    specs: Sequence[ModelSpec],
+    *,
+    train: bool = False,
+    images: int | None = None,
+    imgsz: int | None = None,
+    square: bool = False,
+    warmup: int = WARMUP_PASSES,
+    device: str = "auto",
+    out: Path | None = None,
+    **wanted: Any,
+) -> BenchResult:
+    """A row for each model. `wanted` settings, such as `epochs`, choose among runs, or say how to `train`.
+
+    `imgsz` is the size to time at and, with `train`, to train at.
+    """
+    from fireds.models.detectors.devices import find_device
+    from fireds.models.sizes import sizes_of
+
+    size = checked_imgsz(PROTOCOL_IMGSZ if imgsz is None else imgsz)
+    if (images is not None and images < 1) or warmup < 0:
+        raise UserError("--images takes a number from 1 up, and --warmup from 0 up.")
+    find_device(device)
+    specs = list(dict.fromkeys(specs))
+    for spec in specs:
+        require_plugins(spec)
+    if train:
+        workspace.snapshot().require_images()
+    path = results_path(workspace, "bench", out)
+
+    if train:
+        runs = train_alike(workspace, specs, device, imgsz=imgsz, **wanted)
+    else:
+        runs = comparable_runs(workspace, specs, **wanted)
+    accuracy, accuracy_notes = _accuracy(workspace, list(runs.values()), device)
+    pictures, origin = _pictures(workspace, images)
+    contenders = [Contender(spec, runs[spec].weights if spec in runs else None, device, size, square) for spec in specs]
+    detectors = [contender.load() for contender in contenders]
+    speeds = time_detectors(detectors, pictures, warmup)
+    conditions = {"imgsz": size, "timed_images": len(pictures), "timed_on": origin, "warmup": warmup}
+    conditions |= describe_hardware(detectors[0].device) | {"versions": versions_text(installed_versions())}
+
+    rows, status_notes = [], []
+    for spec, contender, detector, speed in zip(specs, contenders, detectors, speeds, strict=True):
+        status, note = _status(workspace, spec, spec in runs)
+        status_notes += note
+        rows.append(
+            {"model": spec.name, "status": status, "trained": spec in runs}
+            | asdict(sizes_of(spec, size))
+            | speed
+            | {"peak_memory_mb": peak_memory_mb(contender, pictures[0])}
+            | accuracy.get(spec, dict.fromkeys([*METRICS, "accuracy_imgsz"], np.nan))
+            | {"padding": "square" if detector.square else "stride", "numeric_precision": detector.precision}
+            | conditions
+        )
+    table = pd.DataFrame(rows)
+    counts = [name for name in table if any(isinstance(row.get(name), int | np.integer) for row in rows)]
+    table = table.astype(dict.fromkeys(counts, "Int64") | {"trained": bool})
+    notes = [_describe_timing(rows[0]), *status_notes, *accuracy_notes]
+    write_results(path, table, "Size, speed and accuracy", SHOWN, notes)
+    return BenchResult(table, notes, path)
+
+
+def _accuracy(workspace: Workspace, runs: list[Run], device: str) -> tuple[dict[ModelSpec, dict[str, Any]], list[str]]:
+    if not runs:
+        return {}, []
+    evaluations = evaluate_runs(workspace, runs, scoring_data(workspace, "test"), device=device)
+    renamed = {"imgsz": "accuracy_imgsz", "images": "test_images", "groups": "test_groups", "boxes": "test_boxes"}
+    columns, models_of = {}, defaultdict(list)
+    for run, evaluation in zip(runs, evaluations, strict=True):
+        overall = evaluation.table.drop(columns=["model", "scope", "name"]).rename(columns=renamed)
+        columns[run.spec] = overall.to_dict("records")[0]
+        for note in evaluation.notes:
+            models_of[note].append(run.spec.name)
+    notes = [note if len(names) == len(runs) else f"{', '.join(names)}: {note}" for note, names in models_of.items()]
+    described = "; ".join(run.describe() for run in runs)
+    return columns, [
+        f"Accuracy is at the size trained at, {runs[0].record.settings.imgsz} pixels: {described}.",
+        *notes,
+    ]
+
+
+def _pictures(workspace: Workspace, most: int | None) -> tuple[Sequence[ImageSource], str]:
+    """What to time on, and its description. Ids are hashes, so the first ones are a fair and repeatable sample."""
+    if workspace.exists() and len(images := all_images(workspace.snapshot()).sort_values("id")):
+        test = images[images["split"] == "test"]
+        chosen, origin = (test, "test") if len(test) else (images, "workspace")
+        return chosen["path"].head(most or PROTOCOL_IMAGES).tolist(), origin
+    log.info("There are no images in %s, so the demo's synthetic pictures are timed.", workspace.root)
+    pictures = [encode_jpeg(numbered_scene(number).bgr) for number in range(_GENERATED_PICTURES)]
+    return list(islice(cycle(pictures), most or _GENERATED_PICTURES)), "synthetic"
+
+
+def _status(workspace: Workspace, spec: ModelSpec, is_scored: bool) -> tuple[str, list[str]]:
+    if is_scored:
+        return "trained", []
+    if others := [run for run in list_runs(workspace, spec) if run.is_finished]:
+        return "other recipe", [
+            f"{others[0].describe()} has other settings or data than this table, so it is timed untrained and not "
+            "scored. To train every model alike, add --train."
+        ]
+    return "untrained", [f"{spec.name} is untrained: it has no accuracy, and NMS may take longer once it finds boxes."]
+
+
+def _describe_timing(row: dict[str, Any]) -> str:
+    return (
+        f"Timed end to end (pre-processing, forward pass and NMS) on {row['timed_images']:,} {row['timed_on']} images: "
+        f"batch 1, {row['imgsz']} pixels, {row['numeric_precision']}, {row['warmup']} warm-up passes, "
+        f"on {row['device']} ({row['hardware']}, threads: {row['threads']})."
+    )

@@ -1,0 +1,135 @@
+"""The images and boxes that a run trains on and is scored on, as they stood at one moment."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+import pandas as pd
+from pyarrow import ArrowException
+
+from fireds.curate.splits import ensure_split, run_images, stored_split
+from fireds.errors import UserError
+from fireds.experiments.runs import Run, SplitFacts
+from fireds.experiments.scoring import GroundTruth
+from fireds.models.spec import ModelSpec
+from fireds.workspace.catalog import all_boxes, all_images, curated_images
+from fireds.workspace.files import write_atomically
+from fireds.workspace.fingerprints import fingerprint
+from fireds.workspace.schemas import SOURCES
+from fireds.workspace.store import Snapshot, Workspace
+
+_STORED_COLUMNS = [
+    *("id", "source", "path", "md5", "width", "height", "label_state", "sequence", "group", "split", "original_id")
+]
+
+
+@dataclass(frozen=True)
+class RunData:
+    images: pd.DataFrame  # Rows of `all_images`, each with its `split`.
+    boxes: pd.DataFrame
+    labels: dict[str, list[str]]  # The classes that each source labels.
+    split: SplitFacts
+    partly_labelled_left_out: int = 0
+
+    def part(self, name: str) -> pd.DataFrame:
+        return self.images[self.images["split"] == name]
+
+    def truth(self, name: str) -> GroundTruth:
+        return GroundTruth(self.part(name), self.boxes, self.labels)
+
+    def without(self, image_ids: Collection[str]) -> "RunData":
+        return replace(self, images=self.images[~self.images["id"].isin(image_ids)])
+
+    def fingerprint(self, *parts: str) -> str:
+        """Changes with the pictures or labels of these parts, and not with where the files lie."""
+        images = self.images[self.images["split"].isin(parts)].sort_values("id")
+        boxes = self.boxes[self.boxes["image_id"].isin(images["id"])].sort_values(list(self.boxes.columns))
+        labels = {source: sorted(self.labels[source]) for source in images["source"].unique()}
+        return fingerprint([images[["id", "md5", "split"]].to_numpy().tolist(), boxes.to_numpy().tolist(), labels])
+
+    def learnable_by(self, specs: Iterable[ModelSpec]) -> "RunData":
+        """Without the partly labelled training images, if any of the models would take their gaps for background."""
+        unable = [spec.name for spec in specs if not spec.masks_classes]
+        if not unable:
+            return self
+        train = self.part("train")
+        known = {source: set(self.labels[source]) for source in train["source"].unique()}
+        taught = set().union(*known.values())
+        partial = train.loc[train["source"].isin([source for source in known if known[source] != taught]), "id"]
+        if len(partial) == len(train):
+            raise UserError(
+                f"{unable[0]} can learn only from images that label both fire and smoke, and no source in train does. "
+                "Choose another model, or split one kind of source with: fireds split --source NAME"
+            )
+        return replace(self.without(partial), partly_labelled_left_out=self.partly_labelled_left_out + len(partial))
+
+
+def describe_left_out(count: int) -> str:
+    return (
+        f"{count:,} training images whose source labels only one class are left out, for every model alike, "
+        "because not every model can mask the other class."
+    )
+
+
+def run_data(workspace: Workspace, split_key: str | None = None) -> RunData:
+    """Train, val and test of a stored split; by default the current one, which is first brought up to date."""
+    key = split_key or ensure_split(workspace)
+    snapshot = workspace.snapshot()
+    return _data(snapshot, run_images(snapshot, key), _split_facts(snapshot, key))
+
+
+def scoring_data(workspace: Workspace, part: str) -> RunData:
+    """The current split, for scoring one part of it. Unlike a run's, its other parts may be empty."""
+    key = ensure_split(workspace)
+    snapshot = workspace.snapshot()
+    images = all_images(snapshot, key)
+    if not images["split"].eq(part).any():
+        images = run_images(snapshot, key)
+    return _data(snapshot, images[images["original_id"].isna()], _split_facts(snapshot, key))
+
+
+def official_data(snapshot: Snapshot) -> RunData:
+    """The splits that the sources came with: dropped duplicates too, each with its own source's labels."""
+    images = all_images(snapshot)
+    usable = images["label_state"].ne("unlabelled") & images["decision"].ne("exclude")
+    split = SplitFacts(key="official", description="official", is_adopted=True)
+    return _data(snapshot, images.assign(split=images["official_split"].where(usable)), split)
+
+
+def store_data(run: Run, data: RunData) -> None:
+    for name, rows in (("images", data.images[_STORED_COLUMNS]), ("boxes", data.boxes)):
+        write_atomically(run.folder / f"{name}.parquet", rows.to_parquet(index=False))
+
+
+def stored_data(run: Run) -> RunData:
+    """What the run was given when it began."""
+    try:
+        images, boxes = (pd.read_parquet(run.folder / f"{name}.parquet") for name in ("images", "boxes"))
+    except (ArrowException, OSError) as error:
+        raise UserError(f"{run.folder} is damaged ({error}). Restore it, or delete it and train again.") from error
+    return RunData(images, boxes, run.record.labels, run.record.split, run.record.partly_labelled_left_out)
+
+
+def own_data(workspace: Workspace, run: Run) -> RunData:
+    """The run's own split, with each file where it now lies, less the test images that have left the workspace."""
+    data = stored_data(run)
+    images = data.images
+    now = curated_images(workspace.snapshot()).set_index(["id", "md5"])[["path", "group"]]
+    now = now.reindex(pd.MultiIndex.from_frame(images[["id", "md5"]])).set_axis(images.index)
+    images = images.assign(**now.fillna(images[["path", "group"]]))
+    return replace(data, images=images[now["path"].notna() | images["split"].ne("test")])
+
+
+def _data(snapshot: Snapshot, images: pd.DataFrame, split: SplitFacts) -> RunData:
+    images, boxes, sources = images[images["split"].notna()], all_boxes(snapshot), snapshot.read(SOURCES)
+    labels = {name: list(classes) for name, classes in zip(sources["name"], sources["labels"], strict=True)}
+    return RunData(images, boxes[boxes["image_id"].isin(images["id"])], labels, split)
+
+
+def _split_facts(snapshot: Snapshot, key: str) -> SplitFacts:
+    stored = stored_split(snapshot, key)
+    return SplitFacts(
+        key=key,
+        description=stored.settings.describe(),
+        is_adopted=stored.settings.is_adopted,
+        leak_rate=stored.leak_rate,
+    )

@@ -1,0 +1,43 @@
+"""A result table as files: Parquet with every column, and Markdown of the same name for people."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+import pandas as pd
+
+from fireds.errors import UserError
+from fireds.present.tables import escape_markdown, to_markdown
+from fireds.workspace.files import write_atomically
+from fireds.workspace.store import Workspace
+
+
+def results_path(workspace: Workspace, name: str, out: Path | None = None) -> Path:
+    """Where the Parquet file goes: `out` if it names a file, or else a new name in it or in the workspace's results.
+
+    It makes the folder, so that a bad one is refused before the long work.
+    """
+    if out is None:
+        workspace.create()
+    out = (out or workspace.root / "results").expanduser()
+    if out.suffix.lower() in (".parquet", ".md"):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        return out.with_suffix(".parquet")
+    if out.suffix[1:].isalpha() and not out.is_dir():
+        raise UserError(f"--out takes a folder, or a name that ends in .parquet or .md, not {out}.")
+    out.mkdir(parents=True, exist_ok=True)
+    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
+    paths = (out / f"{stem}{f'-{number}' if number > 1 else ''}.parquet" for number in count(1))
+    return next(path for path in paths if not path.exists())
+
+
+def write_results(path: Path, rows: pd.DataFrame, title: str, shown: Sequence[str], notes: Sequence[str]) -> None:
+    """The Markdown has the `shown` columns and the notes, and then the other columns in a table on its side."""
+    names = rows.iloc[:, 0].astype("str")
+    others = rows.drop(columns=list(shown)).dropna(axis="columns", how="all")
+    details = others.astype(object).set_axis(pd.Index(names)).T.reset_index(names="detail")
+    listed = "".join(f"- {escape_markdown(note)}\n" for note in notes)
+    text = f"# {escape_markdown(title)}\n\n{to_markdown(rows[list(shown)])}\n{listed}\n{to_markdown(details)}"
+    write_atomically(path.with_suffix(".md"), text.encode())
+    write_atomically(path, rows.to_parquet(index=False))

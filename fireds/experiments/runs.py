@@ -1,0 +1,207 @@
+"""Runs on disk: a folder each, whose record says what was trained, on what and how."""
+
+import hashlib
+import shlex
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
+from platform import python_version
+from typing import Any
+
+import orjson
+import pandas as pd
+from pydantic import BaseModel
+
+from fireds.errors import UserError
+from fireds.models.spec import ModelSpec
+from fireds.models.training.settings import TrainingSettings
+from fireds.progress import log
+from fireds.workspace.files import write_atomically
+from fireds.workspace.store import Workspace
+
+RECORD_FORMAT = 1
+_RECORD_NAME = "run.json"
+_PACKAGES = ("fireds", "torch", "torchvision", "ultralytics-opencv-headless", "hotcoco")
+_LISTED = [
+    *("run", "model", "state", "map50", "map50_95", "epochs", "train_imgsz", "batch", "seed", "pretrained"),
+    *("train_images", "split", "leak_rate", "data_fingerprint", "train_device", "started", "weights"),
+]
+
+
+class SplitFacts(BaseModel):
+    key: str
+    description: str
+    is_adopted: bool  # Whether someone else chose it, so that it may leak.
+    leak_rate: float = 0.0
+
+
+class Outcome(BaseModel):
+    weights: str  # Relative to the run's folder.
+    facts: dict[str, Any]  # Device, threads, precision, best epoch and so on.
+    confidence: float | None  # Chosen on val, if any detection there was right.
+    test: dict[str, float | None] = {}  # On the test images of its own split.
+
+
+class RunRecord(BaseModel):
+    format: int = RECORD_FORMAT
+    model: dict[str, Any]
+    settings: TrainingSettings
+    initial_weights: str | None  # Their SHA-256.
+    data_fingerprint: str  # Of train and val.
+    train_images: int
+    partly_labelled_left_out: int
+    labels: dict[str, list[str]]
+    split: SplitFacts
+    versions: dict[str, str]
+    started: str
+    outcome: Outcome | None = None  # None until it has finished.
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    record: RunRecord
+    spec: ModelSpec  # The record's model, under the name that it was asked for by.
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+    @property
+    def is_finished(self) -> bool:
+        return self.record.outcome is not None
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.record.outcome is None:
+            raise UserError(f"The run {self.id} has not finished. Carry on with: fireds train --resume")
+        return self.record.outcome
+
+    @property
+    def weights(self) -> Path:
+        return self.folder / self.outcome.weights
+
+    def has_settings(self, **wanted: Any) -> bool:
+        """Whether it has each of these settings that is not None."""
+        settings = self.record.settings
+        if pretrained := wanted.pop("pretrained", None):
+            from fireds.models.pretrained import find_weights
+
+            if self.record.initial_weights != weights_digest(find_weights(pretrained, self.spec)):
+                return False
+        return settings.changed(**wanted) == settings
+
+    def describe(self) -> str:
+        settings = self.record.settings
+        start = f"from {Path(settings.pretrained).name}" if settings.pretrained else "from scratch"
+        return (
+            f"{self.spec.name}, run {self.id} (epochs {settings.epochs}, imgsz {settings.imgsz}, "
+            f"batch {settings.batch}, seed {settings.seed}, {start})"
+        )
+
+    def provenance(self) -> dict[str, Any]:
+        """Columns for any row that reports on this run."""
+        record, settings = self.record, self.record.settings
+        facts = record.outcome.facts if record.outcome else {}
+        return {
+            "run": self.id,
+            "epochs": settings.epochs,
+            "train_imgsz": settings.imgsz,
+            "batch": settings.batch,
+            "seed": settings.seed,
+            "pretrained": Path(settings.pretrained).name if settings.pretrained else "none",
+            "pretrained_layers": facts.get("pretrained_layers"),
+            "train_images": record.train_images,
+            "partly_labelled_left_out": record.partly_labelled_left_out,
+            "train_split": record.split.description,
+            "data_fingerprint": record.data_fingerprint,
+            "train_device": facts.get("device"),
+            "train_threads": facts.get("threads"),
+            "settings": settings.model_dump_json(),
+            "train_versions": versions_text(record.versions),
+        }
+
+    def save(self) -> None:
+        write_atomically(self.folder / _RECORD_NAME, self.record.model_dump_json(indent=2).encode())
+
+
+def runs_folder(workspace: Workspace) -> Path:
+    return workspace.root / "runs"
+
+
+def read_run(folder: Path) -> Run | None:
+    """None if the folder has no record."""
+    path = folder / _RECORD_NAME
+    if not path.is_file():
+        return None
+    try:
+        content = orjson.loads(path.read_bytes())
+        if content["format"] > RECORD_FORMAT:
+            raise UserError(f"{path} was written by a newer fireds. Upgrade fireds.")
+        record = RunRecord.model_validate(content)
+        return Run(folder, record, ModelSpec.from_json(record.model))
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged. Restore it, or delete its folder and train again.") from error
+
+
+def list_runs(workspace: Workspace, spec: ModelSpec | None = None) -> list[Run]:
+    """The runs of one model or of all, newest first. One that cannot be read is reported and passed over."""
+    runs = []
+    for folder in runs_folder(workspace).glob("*"):
+        try:
+            run = read_run(folder)
+        except UserError as error:
+            log.warning("%s", error)
+            continue
+        if run and (spec is None or run.spec.identity == spec.identity):
+            runs.append(replace(run, spec=spec or run.spec))
+    return sorted(runs, key=lambda run: run.record.started, reverse=True)
+
+
+def find_run(workspace: Workspace, spec: ModelSpec | None = None, run_id: str | None = None) -> Run:
+    """The run with that id, or else the newest finished one, if possible of the current split."""
+    current = workspace.snapshot().state.get("current_split")
+    runs = [run for run in list_runs(workspace, spec) if run_id in (None, run.id)]
+    if runs:
+        return max(runs, key=lambda run: (run.is_finished, run.record.split.key == current))
+    if run_id:
+        raise UserError(f"There is no run {run_id!r}{f' of {spec.name}' if spec else ''}. List them: fireds show runs")
+    if spec:
+        raise UserError(f"{spec.name} has no run here. Train it with: fireds train --model {shlex.quote(spec.name)}")
+    raise UserError("Nothing has been trained here. Run: fireds train, or give --weights or --predictions.")
+
+
+def runs_table(workspace: Workspace) -> pd.DataFrame:
+    """A row for each run, with its accuracy on the test images of its own split."""
+    rows = [
+        run.provenance()
+        | (run.outcome.test if run.is_finished else {})
+        | {
+            "model": run.spec.name,
+            "state": "finished" if run.is_finished else "unfinished",
+            "split": run.record.split.description,
+            "leak_rate": run.record.split.leak_rate,
+            "started": run.record.started[:19],
+            "weights": str(run.weights) if run.is_finished else None,
+        }
+        for run in list_runs(workspace)
+    ]
+    return pd.DataFrame(rows, columns=_LISTED).astype({"map50": float, "map50_95": float})
+
+
+def weights_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def installed_versions() -> dict[str, str]:
+    versions = {"python": python_version()}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package.partition("-")[0]] = metadata.version(package)
+    return versions
+
+
+def versions_text(versions: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in versions.items())

@@ -1,0 +1,55 @@
+"""Which images show a scene that a run has already seen."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from fireds.curate.duplicates import find_matches
+from fireds.experiments.data import stored_data
+from fireds.experiments.exports import export_folder, exported_paths
+from fireds.experiments.runs import Run
+from fireds.media.images import scan_image
+from fireds.media.thumbnails import THUMBNAIL_SIDE, make_thumbnail
+from fireds.progress import log, map_on_all_cores
+from fireds.workspace.catalog import curated_images
+from fireds.workspace.store import Workspace
+from fireds.workspace.thumbnails import ThumbnailStore
+
+
+def seen_by(workspace: Workspace, run: Run, parts: Sequence[str], images: pd.DataFrame) -> set[str]:
+    """The ids of those `images` whose scene was in these parts of the run's data, whatever has happened since.
+
+    Pictures are known by MD5, since an id can pass to another picture.
+    """
+    current = curated_images(workspace.snapshot())
+    used = stored_data(run).images
+    used = used[used["split"].isin(parts) & used["original_id"].isna()]
+    known = current["md5"].isin(used["md5"])
+    gone = used[~used["md5"].isin(current["md5"])]
+    if len(gone):
+        # A recording's other frames need not look like those that are gone.
+        known |= current["sequence"].isin(gone["sequence"].dropna())
+        known |= current["id"].isin(_alike(workspace, run, gone, current[current["group"].isin(images["group"])]))
+    return set(current.loc[current["group"].isin(current.loc[known, "group"]) & current["id"].isin(images["id"]), "id"])
+
+
+def _alike(workspace: Workspace, run: Run, gone: pd.DataFrame, images: pd.DataFrame) -> pd.Series:
+    """Pictures that have left the workspace are in no group, so their training copies are compared afresh."""
+    folder = export_folder(workspace, run)
+    paths = exported_paths(folder)
+    if paths is None:
+        log.warning(
+            "Warning: %d images of run %s have left the workspace and %s was deleted, so other versions of them "
+            "are recognised only by name.",
+            *(len(gone), run.id, folder),
+        )
+        return gone["id"]
+    with workspace.lock(), ThumbnailStore(workspace.root) as thumbnails:
+
+        def add_thumbnail(path: str) -> str:
+            scanned = scan_image(path, THUMBNAIL_SIDE)
+            thumbnails.add([(scanned.md5, make_thumbnail(scanned.picture))])
+            return scanned.md5
+
+        md5s = list(map_on_all_cores(add_thumbnail, paths[gone["id"]].tolist(), "Reading removed images"))
+        return find_matches(workspace.snapshot(), images, gone.assign(id="gone-" + gone["id"], md5=md5s))["image_a"]

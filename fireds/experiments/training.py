@@ -1,0 +1,189 @@
+"""Train this model with these settings on these images, or reuse the run that did."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from fireds.errors import UserError
+from fireds.experiments.data import RunData, describe_left_out, own_data, run_data, store_data
+from fireds.experiments.demo import SOURCE_NAMES
+from fireds.experiments.exports import ensure_export, export_folder
+from fireds.experiments.predictions import detect, run_detections
+from fireds.experiments.runs import (
+    Outcome,
+    Run,
+    RunRecord,
+    installed_versions,
+    list_runs,
+    read_run,
+    runs_folder,
+    weights_digest,
+)
+from fireds.experiments.scoring import DEFAULT_CONFIDENCE, METRICS, GroundTruth, best_confidence, score
+from fireds.models.registry import ModelSpec, require_plugins
+from fireds.models.training.data import TrainingData
+from fireds.models.training.settings import TrainingSettings
+from fireds.progress import log
+from fireds.workspace.fingerprints import fingerprint
+from fireds.workspace.schemas import CLASSES, SPLITS
+from fireds.workspace.store import Workspace
+
+if TYPE_CHECKING:
+    from fireds.models.detectors.detector import Detector
+
+_FEW_IMAGES = 30
+
+
+def paper_settings(spec: ModelSpec, **changes: Any) -> TrainingSettings:
+    """The settings of the model's paper, with any changes that are not None."""
+    return TrainingSettings().changed(**spec.settings).changed(**changes)
+
+
+def plan_run(workspace: Workspace, spec: ModelSpec, settings: TrainingSettings, data: RunData) -> Run:
+    """The run that `train` would give, as it stands now. Nothing is written."""
+    data = data.learnable_by([spec])
+    digest = None
+    if settings.pretrained:
+        from fireds.models.pretrained import find_weights
+
+        path = find_weights(settings.pretrained, spec).resolve()
+        digest, settings = weights_digest(path), settings.changed(pretrained=str(path))
+    record = RunRecord(
+        model=spec.to_json(),
+        settings=settings,
+        initial_weights=digest,
+        data_fingerprint=data.fingerprint("train", "val"),
+        train_images=len(data.part("train")),
+        partly_labelled_left_out=data.partly_labelled_left_out,
+        labels=data.labels,
+        split=data.split,
+        versions=installed_versions(),
+        started=datetime.now(UTC).isoformat(),
+    )
+    recipe = settings.model_dump(exclude={"device", "pretrained"})
+    folder = runs_folder(workspace) / fingerprint([spec.identity, recipe, digest, record.data_fingerprint])
+    stored = read_run(folder)
+    return Run(folder, stored.record if stored else record, spec)
+
+
+def train(
+    workspace: Workspace, spec: ModelSpec, settings: TrainingSettings | None = None, data: RunData | None = None
+) -> Run:
+    """By default with its paper's settings, on the current split.
+
+    A finished run of the same model, settings and data is returned as it is, and an unfinished one is carried on.
+    """
+    settings = settings or paper_settings(spec)
+    data = (data or run_data(workspace)).learnable_by([spec])
+    run = plan_run(workspace, spec, settings, data)
+    if run.is_finished:
+        log.info("Reusing %s.", run.describe())
+        return run
+    _require_trainable(data, settings.device)
+    with _sole_writer(run):
+        if read_run(run.folder) is None:
+            store_data(run, data)
+            run.save()
+    return _finish(workspace, run, settings.device)
+
+
+def resume(workspace: Workspace, spec: ModelSpec | None = None, device: str | None = None, **wanted: Any) -> Run:
+    """Carries on the newest unfinished run, with its own settings and split; `wanted` settings choose among several."""
+    workspace.snapshot()
+    runs = list_runs(workspace, spec)
+    fitting = [run for run in runs if run.has_settings(**wanted)]
+    if not fitting:
+        others = "".join(f"\n  {run.describe()}" for run in runs if not run.is_finished)
+        raise UserError(
+            f"There is no run{f' of {spec.name}' if spec else ''}{' with these settings' * bool(runs)} to resume. "
+            f"To start one, leave out --resume.{f' Unfinished:{others}' * bool(others)}"
+        )
+    run = min(fitting, key=lambda run: run.is_finished)
+    if run.is_finished:
+        log.info("Nothing to resume: %s has finished.", run.describe())
+        return run
+    return _finish(workspace, run, device or run.record.settings.device)
+
+
+def _require_trainable(data: RunData, device: str) -> None:
+    if data.truth("train").boxes.empty:
+        raise UserError("No training image has a box, so there is nothing to learn. Ingest images of fire or smoke.")
+    sources = set(data.images["source"])
+    if (synthetic := sorted(sources.intersection(SOURCE_NAMES))) and len(synthetic) < len(sources):
+        raise UserError(
+            "This split mixes the demo's synthetic pictures with your own. Take them out first:\n"
+            + "\n".join(f"  fireds remove {name}" for name in synthetic)
+        )
+    from fireds.models.detectors.devices import find_device
+
+    find_device(device)
+
+
+@contextmanager
+def _sole_writer(run: Run) -> Iterator[None]:
+    run.folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(run.folder / "run.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        log.warning("Waiting for another fireds command, which is training %s.", run.describe())
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _finish(workspace: Workspace, run: Run, device: str) -> Run:
+    from fireds.models.training.fit import fit
+
+    require_plugins(run.spec)
+    with _sole_writer(run):
+        run = replace(read_run(run.folder) or run, spec=run.spec)  # It may have finished while this process waited.
+        if run.is_finished:
+            return run
+        data, settings = own_data(workspace, run), run.record.settings.changed(device=device)
+        _announce(run, data)
+        folder = export_folder(workspace, run)
+        paths = ensure_export(folder, data, settings.imgsz)
+        train_images, val = data.part("train"), data.truth("val")
+        stems = (Path(path).stem for path in paths[train_images["id"]])
+        labelled = {stem: data.labels[source] for stem, source in zip(stems, train_images["source"], strict=True)}
+        val_copies = val.images.assign(path=paths[val.images["id"]].array, md5="")
+
+        def validate(detector: "Detector") -> dict[str, float]:
+            return _overall(val, detect(detector, val_copies), ("map50", "map50_95"))
+
+        fitted = fit(run.spec, TrainingData(folder, CLASSES, labelled), run.folder, settings, validate)
+        outcome = Outcome(weights=fitted.weights.name, facts=fitted.facts, confidence=None)
+        run = replace(run, record=run.record.model_copy(update={"outcome": outcome}))
+        detections = run_detections(run, data.images[data.images["split"] != "train"], device)
+        outcome.confidence = best_confidence(val, detections)
+        outcome.test.update(_overall(data.truth("test"), detections, METRICS, outcome.confidence))
+        run.save()
+        return run
+
+
+def _overall(
+    truth: GroundTruth, detections: pd.DataFrame, metrics: tuple[str, ...], confidence: float | None = None
+) -> dict[str, float]:
+    overall = score(truth, detections, confidence or DEFAULT_CONFIDENCE, draws=0).overall
+    return {metric: float(overall[metric]) for metric in metrics}
+
+
+def _announce(run: Run, data: RunData) -> None:
+    sizes = {name: len(data.part(name)) for name in SPLITS}
+    counts = ", ".join(f"{size:,} {name}" for name, size in sizes.items())
+    log.info("Training %s on the split %s: %s.", run.describe(), data.split.description, counts)
+    if data.partly_labelled_left_out:
+        log.info("%s", describe_left_out(data.partly_labelled_left_out))
+    if data.truth("val").boxes.empty:
+        log.warning("Warning: no val image has a box, so the last epoch is kept and the confidence is the default.")
+    elif min(sizes.values()) < _FEW_IMAGES:
+        log.warning("Warning: with so few images, the scores will say little.")
