@@ -13,12 +13,6 @@ def make_thumbnail(upright_bgr: np.ndarray) -> bytes:
     return cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, _QUALITY])[1].tobytes()
 
 
-def decode_thumbnail(thumbnail: bytes, grey: bool = False) -> np.ndarray:
-    picture = cv2.imdecode(np.frombuffer(thumbnail, np.uint8), cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR)
-    assert picture is not None
-    return picture
-
-
 def resize(picture: np.ndarray, width: int, height: int) -> np.ndarray:
     """Averages when shrinking and interpolates when enlarging; OpenCV averages only if both axes shrink."""
     shrunk_size = (min(width, picture.shape[1]), min(height, picture.shape[0]))

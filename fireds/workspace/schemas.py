@@ -76,7 +76,7 @@ DUPLICATES = _table(
 PAIRS = _table("pairs", image_a=_TEXT, image_b=_TEXT, score=_REAL, ssim=_REAL, transform=_TEXT, verdict=_TEXT)
 
 # Same-scene pairs that a leak check found; dedupe honours them from then on.
-LINKS = _table("links", md5_a=_TEXT, md5_b=_TEXT, score=_REAL, transform=_TEXT)
+LINKS = _table("links", md5_a=_TEXT, md5_b=_TEXT)
 
 SELECTION = _table("selection", image_id=_TEXT, decision=_TEXT, reason=_TEXT)  # decision: exclude or keep.
 

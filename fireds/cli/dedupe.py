@@ -1,0 +1,46 @@
+"""`fireds dedupe`."""
+
+from typing import Annotated
+
+import typer
+
+from fireds.cli.common import DEFAULT_WORKSPACE, FormatOption, WorkspaceOption, print_table, say, workspace_at
+from fireds.present.tables import TableFormat
+
+commands = typer.Typer()
+
+
+@commands.command()
+def dedupe(
+    ssim: Annotated[float, typer.Option(help="The least SSIM at which an image can be dropped for another.")] = 0.6,
+    rule: Annotated[
+        str,
+        typer.Option(
+            metavar="safe|paper", help="safe also wants equal labels and no local change; paper goes by SSIM alone."
+        ),
+    ] = "safe",
+    prefer: Annotated[
+        list[str] | None, typer.Option(metavar="SOURCE", help="Keep this source's copy. Repeat it for a ranking.")
+    ] = None,
+    table_format: FormatOption = TableFormat.TABLE,
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+) -> None:
+    """Group the images by scene and drop redundant copies. No file is touched."""
+    from fireds.curate import duplicates
+
+    summary = duplicates.dedupe(workspace_at(workspace), duplicates.DedupeSettings(ssim, rule, tuple(prefer or ())))
+    print_table(summary.by_source, table_format)
+    total = summary.by_source.sum(numeric_only=True)
+    lines = [
+        f"\nKept {total['kept']:,} of {total['images']:,} images; dropped {total['dropped_md5']:,} by MD5 and "
+        f"{total['dropped_ssim']:,} by SSIM.",
+        f"Scene groups: {summary.groups:,}; the largest has {summary.largest_group:,} images.",
+        *(
+            f"Overlap: {row.same_scene:,} images of {row.source} show a scene of {row.other_source}; "
+            f"{row.same_file:,} are the same file."
+            for row in summary.overlap.itertuples()
+        ),
+        f"Label conflicts between copies of one picture: {summary.label_conflicts:,}.",
+        "Every decision: fireds show pairs. Next: fireds split",
+    ]
+    say("\n".join(lines), table_format)

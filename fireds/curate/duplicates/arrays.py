@@ -1,0 +1,54 @@
+"""Small array idioms that the duplicate search leans on."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fireds.progress import map_on_all_cores
+
+
+def in_batches(work: Callable[[slice], np.ndarray], count: int, batch_size: int, description: str) -> np.ndarray:
+    """The results of `work` on successive slices of `count` items, joined. `count` must not be zero."""
+    batches = [slice(start, start + batch_size) for start in range(0, count, batch_size)]
+    return np.concatenate(list(map_on_all_cores(work, batches, description)))
+
+
+def positions(sorted_keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Where each wanted key stands, or -1."""
+    if not len(sorted_keys):
+        return np.full(len(wanted), -1)
+    found = np.searchsorted(sorted_keys, wanted).clip(max=len(sorted_keys) - 1)
+    return np.where(sorted_keys[found] == wanted, found, -1)
+
+
+def first_of_each(keys: np.ndarray, count: int = 1) -> np.ndarray:
+    """A mask of the first `count` occurrences of every key."""
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    mask = np.ones(len(keys), bool)
+    mask[order[count:]] = ordered[count:] != ordered[:-count]
+    return mask
+
+
+def join(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Merges components along edges. A component's label is its lowest node, so start from `arange`.
+
+    SciPy can do this, but importing its graph module takes longer than all the merging of a run.
+    """
+    labels = labels.copy()
+    while (apart := labels[first] != labels[second]).any():
+        first, second = first[apart], second[apart]
+        ends = labels[first], labels[second]
+        np.minimum.at(labels, np.maximum(*ends), np.minimum(*ends))
+        while ((above := labels[labels]) != labels).any():
+            labels = above
+    return labels
+
+
+def hash_rows(*columns: np.ndarray) -> np.ndarray:
+    """A 64-bit key for each row of some integer columns."""
+    keys = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        keys = (keys ^ column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        keys ^= keys >> np.uint64(29)
+    return keys

@@ -1,0 +1,64 @@
+"""Images in the order in which they deserve to be kept, with what a comparison needs to know of each."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fireds.curate.duplicates.gallery import Gallery
+from fireds.curate.duplicates.labels import Box
+from fireds.workspace.schemas import BOXES, SOURCES
+from fireds.workspace.store import Snapshot
+
+
+class Entry(NamedTuple):
+    picture: int
+    source: str
+    path: str
+    width: int
+    height: int
+    edited: bool
+    classes: tuple[str, ...]  # What its labels speak of; nothing for an unlabelled image.
+    boxes: tuple[Box, ...]
+
+
+def ranked(snapshot: Snapshot, images: pd.DataFrame, gallery: Gallery, prefer: Sequence[str] = ()) -> pd.DataFrame:
+    """Rows of `curated_images`, best copy first, with `number` (in the gallery), `edited` and `classes`."""
+    sources = snapshot.read(SOURCES, ["name", "labels"])
+    classes = {name: tuple(labels) for name, labels in zip(sources["name"], sources["labels"], strict=True)}
+    numbers = gallery.numbers(images["md5"])
+    labelled = images["label_state"].ne("unlabelled")
+    images = images.assign(
+        number=numbers,
+        edited=gallery.views["padded"][gallery.first_view[numbers]],
+        excluded=images["decision"].eq("exclude"),
+        classes=[
+            classes[source] if known else () for source, known in zip(images["source"].tolist(), labelled, strict=True)
+        ],
+    )
+    merits = [
+        ~images["excluded"],
+        images["classes"].map(len),
+        images["source"].map({name: len(prefer) - place for place, name in enumerate(prefer)}).fillna(0),
+        ~images["edited"],
+        images["width"] * images["height"],
+        images["file_size"],
+        images["id"].map(snapshot.read(BOXES, ["image_id"])["image_id"].value_counts()).fillna(0),
+    ]
+    order = np.lexsort([images["id"].rank(), numbers, *(-merit.to_numpy(float) for merit in reversed(merits))])
+    return images.iloc[order].reset_index(drop=True)
+
+
+def entries_of(snapshot: Snapshot, ranked_images: pd.DataFrame) -> list[Entry]:
+    boxes = snapshot.read(BOXES)
+    rows = pd.Index(ranked_images["id"]).get_indexer(pd.Index(boxes["image_id"]))
+    sizes = ranked_images[["width", "height", "width", "height"]].to_numpy()[rows]
+    corners = boxes[["x1", "y1", "x2", "y2"]].to_numpy() / sizes * 2 - 1
+    by_image: dict[int, tuple[Box, ...]] = {}
+    for row, box in zip(rows.tolist(), map(Box, boxes["label"].tolist(), *corners.T.tolist()), strict=True):
+        by_image[row] = (*by_image.get(row, ()), box)
+    columns = (
+        ranked_images[name].tolist() for name in ("number", "source", "path", "width", "height", "edited", "classes")
+    )
+    return list(map(Entry, *columns, (by_image.get(row, ()) for row in range(len(ranked_images)))))

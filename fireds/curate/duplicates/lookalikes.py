@@ -1,0 +1,84 @@
+"""Clusters of scenes that merely look alike.
+
+When smoke fills the view or the camera swings, neighbouring frames share no texture, only their colours. That is too
+little to call them one scene, but enough to prefer them in one split, where a wrong guess costs nothing.
+"""
+
+import cv2
+import numpy as np
+
+from fireds.curate.duplicates.arrays import in_batches
+
+_SIDE = 16
+_TILES = 4
+_QUANTILES = np.rint(np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98]) * (_SIDE**2 - 1)).astype(int)
+SIZE = 3 * (_TILES**2 + len(_QUANTILES))
+
+_FARTHEST = 95
+_CANDIDATES = 3
+_LARGEST_CLUSTER = 60
+_SMALLEST_LIMIT = 8
+_SHARE_OF_ALL = 0.02
+_DISTANCES_AT_ONCE = 1 << 19
+
+
+def colour_descriptors(pictures: np.ndarray) -> np.ndarray:
+    """The layout and the range of each YCrCb thumbnail's colours."""
+    count, side, _, _ = pictures.shape
+    small = cv2.resize(pictures.reshape(-1, side, 3), (_SIDE, count * _SIDE), interpolation=cv2.INTER_AREA)
+    layout = cv2.resize(small, (_TILES, count * _TILES), interpolation=cv2.INTER_AREA).reshape(count, -1, 3)
+    ranges = np.sort(small.reshape(count, -1, 3), axis=1)[:, _QUANTILES]
+    weighted = [(layout - 128.0) * (0.35, 1.4, 1.4), (ranges - 128.0) * (1, 5, 5)]
+    return np.rint(np.concatenate(weighted, axis=1)).reshape(count, SIZE)
+
+
+def find_clusters(colours: np.ndarray, aspects: np.ndarray, group_of: np.ndarray) -> np.ndarray:
+    """For each picture, the lowest picture of its cluster. The closest pairs are joined first, up to a size limit."""
+    sizes = np.bincount(group_of, minlength=len(group_of))
+    limit = int(np.clip(_SHARE_OF_ALL * len(group_of), _SMALLEST_LIMIT, _LARGEST_CLUSTER))
+    shapes = np.rint(np.log(aspects) * 50)  # Frames of one clip have one shape.
+    pairs = [np.empty((0, 3), np.int64)]
+    for shape in np.unique(shapes):
+        members = np.flatnonzero(shapes == shape)
+        seekers = members[sizes[group_of[members]] < limit]
+        if len(seekers):
+            pairs.append(_nearest_outside_group(colours, group_of, seekers, members))
+    ordered = np.unique(np.concatenate(pairs), axis=0)
+
+    parent, size, core = list(range(len(sizes))), sizes.tolist(), sizes.tolist()
+
+    def root(group: int) -> int:
+        while parent[group] != group:
+            group = parent[group]
+        return group
+
+    for first, second in group_of[ordered[:, 1:]].tolist():
+        low, high = sorted((root(first), root(second)))
+        largest_group = max(core[low], core[high])
+        if low != high and size[low] + size[high] <= largest_group + limit:
+            parent[high], size[low], core[low] = low, size[low] + size[high], largest_group
+    return np.array([root(group) for group in range(len(parent))])[group_of]
+
+
+def _nearest_outside_group(
+    colours: np.ndarray, group_of: np.ndarray, seekers: np.ndarray, members: np.ndarray
+) -> np.ndarray:
+    """Rows of squared distance, seeker and member. Whole numbers keep the distances exact."""
+    points = colours[members].astype(np.float32)
+    lifted = np.column_stack([-2 * points, np.vecdot(points, points)]).T
+    groups = group_of[members]
+
+    def nearest(batch: slice) -> np.ndarray:
+        seeking = seekers[batch]
+        own = colours[seeking].astype(np.float32)
+        distances = np.column_stack([own, np.ones(len(own), np.float32)]) @ lifted
+        distances[group_of[seeking, None] == groups] = np.inf
+        rows, found = np.arange(len(own)), []
+        for _ in range(_CANDIDATES):
+            closest = distances.argmin(axis=1)
+            found.append(np.column_stack([distances[rows, closest] + np.vecdot(own, own), seeking, members[closest]]))
+            distances[rows, closest] = np.inf
+        pairs = np.concatenate(found)
+        return pairs[pairs[:, 0] <= _FARTHEST**2].astype(np.int64)
+
+    return in_batches(nearest, len(seekers), max(64, _DISTANCES_AT_ONCE // len(members)), "Finding look-alikes")

@@ -1,0 +1,86 @@
+"""A fresh look for the same scene in two sets of images, which owes nothing to the stored groups."""
+
+import numpy as np
+import pandas as pd
+
+from fireds.curate.duplicates import scenes, search, ties
+from fireds.curate.duplicates.arrays import first_of_each
+from fireds.curate.duplicates.comparison import Comparer
+from fireds.curate.duplicates.entries import entries_of, ranked
+from fireds.curate.duplicates.gallery import Gallery, open_gallery
+from fireds.curate.duplicates.geometry import describe
+from fireds.workspace.store import Snapshot
+
+_TRIES = 3
+
+
+def find_matches(snapshot: Snapshot, queries: pd.DataFrame, references: pd.DataFrame) -> pd.DataFrame:
+    """For each query that shows the scene of some reference, the best such pair.
+
+    Both are rows of `curated_images`. The columns are `image_a` (the query), `image_b`, `score`, `transform` and
+    `same_picture`.
+    """
+    queries, references = queries.sort_values("id"), references.sort_values("id")
+    same_file = _equal(queries["md5"], references["md5"], queries, references)
+    recorded = [
+        _equal(own, other, queries, references)
+        for own, other in zip(ties.recordings(queries), ties.recordings(references), strict=True)
+    ]
+    found = [
+        same_file.assign(score=1.0, transform="none", same_picture=True),
+        _by_pixels(snapshot, queries, references),
+        *(pairs.assign(score=np.nan, transform="same recording", same_picture=False) for pairs in recorded),
+    ]
+    return pd.concat(found).drop_duplicates("image_a").sort_values("image_a", ignore_index=True)
+
+
+def _equal(own: pd.Series, other: pd.Series, queries: pd.DataFrame, references: pd.DataFrame) -> pd.DataFrame:
+    first = pd.DataFrame({"image_a": queries["id"], "value": own}).dropna()
+    second = pd.DataFrame({"image_b": references["id"], "value": other}).dropna().drop_duplicates("value")
+    return first.merge(second, on="value").drop(columns="value")
+
+
+def _by_pixels(snapshot: Snapshot, queries: pd.DataFrame, references: pd.DataFrame) -> pd.DataFrame:
+    both = pd.concat([queries, references]).drop_duplicates("id")
+    with open_gallery(snapshot.root, both) as gallery:
+        links = _best_links(gallery, gallery.numbers(queries["md5"]), gallery.numbers(references["md5"]))
+        images = ranked(snapshot, both, gallery)
+        entry_of = np.unique(images["number"], return_index=True)[1]
+        comparer = Comparer(gallery, entries_of(snapshot, images))
+        compared = comparer.compare(entry_of[links["first"]], entry_of[links["second"]], links["transform"])
+        comparer.save()
+    pairs = pd.DataFrame(
+        {
+            "md5": pd.array(gallery.md5s, "str")[links["first"]],
+            "other_md5": pd.array(gallery.md5s, "str")[links["second"]],
+            "score": links["score"],
+            "transform": pd.array(describe(links["transform"]), "str"),
+            "same_picture": compared["unchanged"],
+        }
+    )
+    others = references[["id", "md5"]].drop_duplicates("md5").set_axis(["image_b", "other_md5"], axis=1)
+    pairs = queries[["id", "md5"]].rename(columns={"id": "image_a"}).merge(pairs).merge(others)
+    return pairs.drop(columns=["md5", "other_md5"])
+
+
+def _best_links(gallery: Gallery, queries: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """Links from query pictures to reference pictures."""
+    own, others = (np.flatnonzero(np.isin(gallery.picture_of, pictures)) for pictures in (queries, references))
+    others = np.setdiff1d(others, search.crowds(gallery, others)["query"])
+    # A crop is found only from the side of the whole picture, so the search goes both ways.
+    forward = search.search(gallery, own, others)
+    backward = search.search(gallery, others, np.setdiff1d(own, search.crowds(gallery, own)["query"]))
+    matches = np.concatenate([forward, backward])
+    asking = gallery.picture_of[np.concatenate([forward["query"], backward["target"]])]
+    asked = gallery.picture_of[np.concatenate([forward["target"], backward["query"]])]
+    untried = np.lexsort((asked, -matches["similarity"]))
+    untried = untried[first_of_each(asking[untried].astype(np.int64) * len(gallery) + asked[untried])]
+
+    found = []
+    for _ in range(_TRIES):
+        next_up = first_of_each(asking[untried])
+        links = scenes.verify(gallery, matches[untried[next_up]])
+        links = scenes.turned(links, links["first"] != asking[untried[next_up]])
+        found.append(links[links["score"] >= scenes.SAME_SCENE])
+        untried = untried[~next_up & ~np.isin(asking[untried], found[-1]["first"])]
+    return np.concatenate(found)

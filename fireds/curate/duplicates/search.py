@@ -1,0 +1,138 @@
+"""Each view's likeliest matches, by descriptor."""
+
+import numpy as np
+
+from fireds.curate.duplicates import cells, descriptors
+from fireds.curate.duplicates.arrays import first_of_each, in_batches, positions
+from fireds.curate.duplicates.gallery import Gallery
+from fireds.resources import core_count
+
+NEIGHBOURS = 24
+# The target view looks like that variant of the query view. `similarity` is a cosine, times LENGTH².
+MATCH = np.dtype([("query", np.int32), ("target", np.int32), ("variant", np.int16), ("similarity", np.int32)])
+
+_LEAST_SIMILARITY = 0.6 * descriptors.LENGTH**2
+_QUERIES_AT_ONCE = 6000
+_SCORES_AT_ONCE = 1 << 18
+_CROWD_SIMILARITY = 0.92 * descriptors.LENGTH**2
+_SMALLEST_CROWD = 24
+
+
+def search(gallery: Gallery, queries: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Up to NEIGHBOURS matches of each query view among the target views."""
+    if not len(queries) or not len(targets):
+        return np.empty(0, MATCH)
+    plain = gallery.views["plain"].astype(np.float32)
+    filed = [targets[places // cells.FILINGS] for places in cells.members(gallery.views["filed_in"][targets])]
+    batch_count = core_count() * -(-len(queries) // (_QUERIES_AT_ONCE * core_count()))
+    return in_batches(
+        lambda batch: _search_batch(gallery, queries[batch], filed, plain),
+        len(queries),
+        -(-len(queries) // batch_count),
+        "Searching",
+    )
+
+
+def neighbours(gallery: Gallery, views: np.ndarray) -> np.ndarray:
+    """What `search` finds among these views, worked out from the last run's answer and what has changed since."""
+    keys = gallery.views["key"]
+    stored = gallery.cache.load("neighbours")
+    if np.array_equal(stored.get("keys", []), keys) and np.array_equal(stored["views"], views):
+        return stored["matches"]
+    now = positions(keys, stored.get("keys", keys[:0]))
+    earlier = stored.get("matches", np.empty(0, MATCH))
+    earlier["query"], earlier["target"] = now[earlier["query"]], now[earlier["target"]]
+    known = np.intersect1d(now[stored.get("views", views[:0])], views)
+    new = np.setdiff1d(views, known)
+    # A view that has lost a neighbour must look for the next one among all the others.
+    settled = np.setdiff1d(known, earlier["query"][~np.isin(earlier["target"], views)])
+    renewed = np.concatenate([earlier[np.isin(earlier["query"], settled)], search(gallery, settled, new)])
+    matches = np.concatenate([_best(renewed), search(gallery, np.setdiff1d(views, settled), views)])
+    matches = matches[np.argsort(matches["query"], kind="stable")]
+    gallery.cache.save("neighbours", {"keys": keys, "views": views, "matches": matches})
+    return matches
+
+
+def crowds(gallery: Gallery, views: np.ndarray) -> np.ndarray:
+    """Matches from near-identical views to one that can stand for them all.
+
+    Leaving the crowd out of the search keeps a fixed camera's thousands of frames from costing their square.
+    """
+    plain = gallery.views["plain"].astype(np.float32)
+    found = [np.empty(0, MATCH)]
+    for places in cells.members(gallery.views["looks_in"][views, 0]):
+        rest = views[places]
+        misses = 0
+        while len(rest) > _SMALLEST_CROWD and misses < 2:
+            leader, rest = rest[0], rest[1:]
+            similarities = plain[rest] @ plain[leader]
+            close = (similarities >= _CROWD_SIMILARITY) & (gallery.picture_of[rest] != gallery.picture_of[leader])
+            if close.sum() >= _SMALLEST_CROWD:
+                found.append(_matches(rest[close], leader, 0, similarities[close]))
+                rest, misses = rest[~close], 0
+            elif len(rest) < 16 * _SMALLEST_CROWD:
+                misses += 1
+    return np.concatenate(found)
+
+
+def best_first(matches: np.ndarray) -> np.ndarray:
+    """Each pair of views once, in the direction that matched better, and the likeliest pairs first."""
+    matches = matches[np.lexsort((matches["target"], matches["query"], -matches["similarity"]))]
+    return matches[first_of_each(pair_keys(matches["query"], matches["target"]))]
+
+
+def pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A number for each pair, whichever way round it is."""
+    return np.minimum(first, second).astype(np.int64) << 32 | np.maximum(first, second)
+
+
+def align_matches(gallery: Gallery, matches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The transform from each target's picture to its query's, and the score."""
+    first, second = matches["target"], matches["query"]
+    variants = descriptors.VARIANTS[gallery.views["shape"][second], matches["variant"]]
+    return gallery.align(first, second, gallery.between_pictures(first, second, variants))
+
+
+def _search_batch(gallery: Gallery, queries: np.ndarray, filed: list[np.ndarray], plain: np.ndarray) -> np.ndarray:
+    varied = descriptors.varied(gallery.views["spectrum"][queries], gallery.views["shape"][queries])
+    variant_count = varied.shape[1]
+    varied = varied.reshape(-1, descriptors.SIZE)
+    hits = [(queries[:0], queries[:0], plain[:0, 0])]
+    for looking, targets in zip(cells.members(gallery.views["looks_in"][queries]), filed, strict=True):
+        if not len(targets):
+            continue
+        candidates = plain[targets].T
+        step = max(64, _SCORES_AT_ONCE // len(targets))
+        for start in range(0, len(looking), step):
+            lookers = looking[start : start + step]
+            scores = varied[lookers] @ candidates
+            rows, columns = _high_scores(scores)
+            hits.append((lookers[rows], targets[columns], scores[rows, columns]))
+    looker, target, similarity = map(np.concatenate, zip(*hits, strict=True))
+    matches = _matches(queries[looker // variant_count], target, looker % variant_count, similarity)
+    return _best(matches[gallery.picture_of[matches["query"]] != gallery.picture_of[matches["target"]]])
+
+
+def _high_scores(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    high = scores >= _LEAST_SIMILARITY
+    enough = NEIGHBOURS + 2  # A picture's own two views may be among the best.
+    if np.count_nonzero(high) > enough * len(scores):
+        high &= scores >= np.partition(scores, -enough, axis=1)[:, -enough, None]
+    return np.divmod(np.flatnonzero(high), scores.shape[1])
+
+
+def _best(matches: np.ndarray) -> np.ndarray:
+    """Each query's best targets, with the best variant for each; by query, then best first."""
+    shortfall = 2 * descriptors.LENGTH**2 - matches["similarity"].astype(np.int64)
+    pairs = matches["query"].astype(np.int64) << 32 | matches["target"]
+    by_variant = np.argsort(shortfall << 8 | matches["variant"])
+    _, firsts = np.unique(pairs[by_variant], return_index=True)
+    chosen = by_variant[firsts]
+    matches = matches[chosen[np.argsort(pairs[chosen] >> 32 << 20 | shortfall[chosen], kind="stable")]]
+    return matches[first_of_each(matches["query"], NEIGHBOURS)]
+
+
+def _matches(query: np.ndarray, target: np.ndarray, variant: np.ndarray | int, similarity: np.ndarray) -> np.ndarray:
+    matches = np.empty(len(query), MATCH)
+    matches["query"], matches["target"], matches["variant"], matches["similarity"] = query, target, variant, similarity
+    return matches
