@@ -67,7 +67,9 @@ def convert(
     with ExitStack() as stack:
         root, left_out = path, []
         if path.is_file() and path.name.lower().endswith(ARCHIVE_SUFFIXES):
-            root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fireds-"))) / "archive"
+            # Beside the output, since the system's temporary folder is often too small for a dataset.
+            out.parent.mkdir(parents=True, exist_ok=True)
+            root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".fireds-", dir=out.parent))) / "archive"
             left_out = [Finding(name, None, "archive-member", f"Left out: {why}.") for name, why in unpack(path, root)]
         dataset = read_dataset(root, classes=classes, label_format=label_format)
         dataset.findings += left_out
@@ -88,9 +90,14 @@ def _name_classes(dataset: Dataset, path: Path) -> list[str]:
     for notice in dataset.notices + [f"Recognised {source.name}." for source in known]:
         log.info("%s", notice)
     if numbers := dataset.bare_counts():
-        from fireds.curate.ingest.classes import describe_bare_numbers
-
-        raise UserError(describe_bare_numbers(str(path), numbers))
+        first = next(labels.path for labels in dataset.labels() if labels.is_bare and labels.boxes)
+        counts = "".join(f"  {number}: {numbers[number]:,}\n" for number in sorted(numbers))
+        # --classes would rename the numbers of the folders that do have names.
+        alone = "convert their folder alone, and " * any(labels.names for labels in dataset.labels())
+        raise UserError(
+            f"Nothing names the class numbers of YOLO labels in {path}, such as {first}. Boxes by number:\n{counts}"
+            f"Look at a few pictures, then {alone}name the numbers in order from 0, as in:\n  --classes fire,smoke"
+        )
     credits = [dataset.licence, dataset.url, *(text for source in known for text in (source.licence, source.citation))]
     return list(dict.fromkeys(filter(None, credits)))
 

@@ -147,9 +147,6 @@ def _write(
     for part, samples in parts.items():
         for path, content in writer.label_files(samples, CLASSES):
             folder.write(part + path, content)
-    if label_format is LabelFormat.YOLO and any(path.startswith(f"{UNLABELLED}/") for path in paths):
-        # LabelImg wants it beside the YOLO labels that it opens.
-        folder.write(f"{UNLABELLED}/classes.txt", "".join(f"{name}\n" for name in CLASSES).encode())
     return parts[""], paths
 
 

@@ -16,6 +16,13 @@ def choose_labels(dataset: Dataset, offers: Mapping[str, list[Labels]], preferre
     """Where formats overlap, one with boxes wins, then one with class names, then the one that covers most."""
     coverage = Counter(labels.format for offered in offers.values() for labels in offered)
     with_boxes = {(folder_of(path), o.format) for path, offered in offers.items() for o in offered if o.boxes}
+    # Numbers for names, as in COCO converted from YOLO, say no more than YOLO's own.
+    with_names = {
+        (folder_of(path), o.format)
+        for path, offered in offers.items()
+        for o in offered
+        if len(offered) > 1 and o.boxes and not (o.name_of(o.boxes[0]) or "0").isdecimal()
+    }
     order = list(LabelFormat)
     passed_over: Counter[tuple[LabelFormat, LabelFormat]] = Counter()
     disagreements: Counter[tuple[LabelFormat, LabelFormat]] = Counter()
@@ -24,7 +31,7 @@ def choose_labels(dataset: Dataset, offers: Mapping[str, list[Labels]], preferre
         return (
             labels.format is preferred,
             (folder, labels.format) in with_boxes,
-            not labels.is_bare,
+            (folder, labels.format) in with_names,
             coverage[labels.format],
             -order.index(labels.format),
             bool(labels.boxes),

@@ -1,7 +1,7 @@
 """Which class file speaks for which folder of YOLO labels. Numbers never get another dataset's names."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from fireds.formats.dataset import UNLABELLED, UNSPLIT
 from fireds.formats.folders import folder_of, is_role, lineage, name_of, parts_of, split_of_folder_name, stem_of
@@ -28,17 +28,22 @@ class ClassFiles:
             self.names[path] = names
             self._mentioned[path] = {part for place in places for part in parts_of(place)}
 
-    def assign(self, label_folders: Collection[str], notices: list[str]) -> dict[str, Names | None]:
-        """The names for each folder, or None where no file gives them or two files contradict each other."""
+    def assign(
+        self, label_folders: Mapping[str, str], labelled_folders: Iterable[str], notices: list[str]
+    ) -> dict[str, Names | None]:
+        """The names for each folder of labels, or None where no file gives them or two contradict each other.
+
+        `label_folders` has the folder of each one's images. `labelled_folders` hold images with labels of any format.
+        """
         files_in, files_of = defaultdict(list), defaultdict(list)
         for path in self.names:
             files_in[_place(path)].append(path)
             files_of[_dataset_of(_place(path))].append(path)
-        owners = {path for folder in label_folders for path in self._files_above(folder, files_in)}
+        owners = {p for folder in {*label_folders, *labelled_folders} for p in self._files_above(folder, files_in)}
 
         assigned: dict[str, Names | None] = {}
-        for folder in label_folders:
-            above = self._files_above(folder, files_in)
+        for folder, image_folder in label_folders.items():
+            above = self._files_above(folder, files_in) or self._files_above(image_folder, files_in)
             # Failing that, a file beside another split's labels; then one further up with no labels of its own.
             files = above or files_of.get(_dataset_of(folder))
             if not files:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 from math import isfinite
@@ -19,6 +20,9 @@ MAX_DOCUMENT_BYTES = 512 * MEGABYTE  # COCO and CVAT.
 
 # What reading a value of the wrong type or shape out of a parsed file raises.
 MALFORMED = (ValueError, TypeError, LookupError, OverflowError)
+
+# What ends a line, or cannot be in XML or UTF-8.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 
 
 class UnreadableFileError(Exception):
@@ -96,11 +100,12 @@ def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
     return (width, height) if width >= 1 and height >= 1 else None
 
 
+def one_line(text: str) -> str:
+    """Text that every format can hold."""
+    return UNPRINTABLE.sub(" ", text).strip()
+
+
 def clean_name(value: Any) -> str:
-    """A class or file name as one line of text that every format can hold."""
-    name = str(value).strip() if isinstance(value, str | int | float) else ""
-    if not name.isprintable():
-        name = "".join(letter if letter.isprintable() else " " for letter in name).strip()
-    if not name:
-        raise ValueError("no name")
-    return name
+    if isinstance(value, str | int | float) and (name := one_line(str(value))):
+        return name
+    raise ValueError("no name")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 
+from fireds.formats.dataset import UNSPLIT
 from fireds.formats.folders import lineage, name_of, parts_of, split_of_file, stem_of
 
 # VOC's lists for one class say after each name whether the class is present.
@@ -13,8 +14,9 @@ _OTHER_TASKS = ("imagesets/segmentation/", "imagesets/layout/", "imagesets/actio
 def split_of_list(path: str, text_files: Collection[str]) -> str | None:
     if any(task in path.lower() for task in _OTHER_TASKS):
         return None
-    if stem_of(path) == "trainval" and path.removesuffix(name_of(path)) + "train.txt" not in text_files:
-        return "train"
+    if stem_of(path) == "trainval":
+        beside = path.removesuffix(name_of(path))
+        return None if f"{beside}train.txt" in text_files or f"{beside}val.txt" in text_files else "train"
     return split_of_file(path)
 
 
@@ -33,7 +35,7 @@ def described_places(folder: str, splits: Mapping[str, str], present: Collection
     for stated, split in splits.items():
         parts = [part for part in parts_of(stated) if part not in ("", ".", "..")]
         tails = ("/".join(parts_of(folder) + parts[start:]) for start in range(len(parts)))
-        if place := next((tail for tail in tails if tail in present), None):
+        if (place := next((tail for tail in tails if tail in present), None)) and name_of(place) != UNSPLIT:
             places.setdefault(place, split)
     return places if len(set(places.values())) > 1 else {}
 

@@ -43,14 +43,14 @@ class ImageIndex:
 
         # Folders that mirror each other belong together, so a stray label cannot reach another folder's image.
         matched = {(folder_of(path), folder_of(image)) for path, images in pairs.items() for image in images}
-        settled_labels, settled_images = {labels for labels, _ in matched}, {images for _, images in matched}
+        partners, settled = dict(sorted(matched)), {images for _, images in matched}
 
         @cache
         def may_pair(labels: str, images: str) -> bool:
-            subject, splits = subject_of(labels), {split_of_folder(labels), split_of_folder(images)} - {None}
-            if labels in settled_labels and subject_of(images)[: len(subject)] != subject:
+            if labels in partners and (partners[labels] == labels or partners[labels] not in lineage(images)):
                 return False
-            return images not in settled_images and len(splits) < 2 and images in self._around(labels)
+            splits = {split_of_folder(labels), split_of_folder(images)} - {None}
+            return images not in settled and len(splits) < 2 and images in self._around(labels)
 
         for path, images in pairs.items():
             if not images:

@@ -33,14 +33,17 @@ def read_dataset(
     label_format: LabelFormat | None = None,
     only: Collection[str] | None = None,
 ) -> Dataset:
-    """Reads a folder, one image, or one COCO or CVAT file. No image is opened.
+    """Reads a folder, its data.yaml, one image, or one COCO or CVAT file. No image is opened.
 
     `classes` names YOLO's numbers, whatever the files say. `label_format` wins where formats overlap.
     `only` has the paths of the images to keep; just their own folders are looked in.
     """
     if not root.exists():
         raise UserError(f"{root} does not exist.")
-    if root.is_dir():
+    if root.is_file() and root.suffix.lower() in (".yaml", ".yml"):
+        root = root.parent
+    is_one_file = not root.is_dir()
+    if not is_one_file:
         listing = list_files(root, None if only is None else set(map(folder_of, only)))
     elif root.suffix.lower() in (".json", ".xml"):
         root, listing = _listing_for_document(root.absolute())
@@ -54,6 +57,8 @@ def read_dataset(
     index = ImageIndex(listing.files["image"])
     files = LabelFiles(dataset, listing, index)
     _Assembly(dataset, files, index).run(classes, label_format)
+    if is_one_file:
+        dataset.images = [image for image in dataset.images if image.labels]
     if only is not None:
         _keep_only(dataset, set(only))
 
@@ -84,10 +89,7 @@ class _Assembly:
         for document in sorted(self._files.documents, key=lambda document: not _has_boxes(document)):
             self._place_document(document)
         for path, split, lines in self._files.lists:
-            for line in lines:
-                matches = (self._index.resolve(name, path, split) for name in lists.spellings(line))
-                for image in next(filter(None, matches), []):
-                    self._stated_splits[image].setdefault(split, path)
+            self._place_list(path, split, lines)
         self._name_numbers(classes)
         choose_labels(self._dataset, self._offers, label_format)
         self._set_splits()
@@ -135,6 +137,21 @@ class _Assembly:
             if entry.split:
                 self._stated_splits[image].setdefault(entry.split, path)
 
+    def _place_list(self, path: str, split: str, lines: list[str]) -> None:
+        absent, found = [], False
+        for number, line in enumerate(lines, 1):
+            matches = (self._index.resolve(name, path, split) for name in lists.spellings(line))
+            for image in (images := next(filter(None, matches), [])):
+                self._stated_splits[image].setdefault(split, path)
+                found = True
+            if not images and line.strip():
+                absent.append(number)
+        if not found:  # A list of something else, such as D-Fire's videos.
+            self._dataset.other_files.append(path)
+        elif absent:
+            message = f"{len(absent):,} of the images that it lists are not there, from {lines[absent[0] - 1]!r} on."
+            self._dataset.findings.append(Finding(path, absent[0], "missing-listed-image", message))
+
     def _note_missing(self, entry: Entry, message: str) -> None:
         assert entry.labels
         path = entry.labels.path
@@ -143,10 +160,12 @@ class _Assembly:
         self._dataset.missing_images.append(Entry(name, entry.split or split_of_folder(folder_of(path)), entry.labels))
 
     def _name_numbers(self, classes: Sequence[str] | None) -> None:
-        numbered = [e.labels for e, _ in self._files.singles if e.labels and e.labels.format is LabelFormat.YOLO]
+        pairs = [(e.labels, images) for e, images in self._files.singles if e.labels and e.labels.is_bare]
+        numbered = [labels for labels, _ in pairs]
         if not classes:
-            folders = dict.fromkeys(folder_of(labels.path) for labels in numbered)
-            names = self._files.class_files.assign(folders, self._dataset.notices)
+            folders = {folder: folder for folder in (folder_of(labels.path) for labels in numbered)}
+            folders |= {folder_of(labels.path): folder_of(images[0]) for labels, images in pairs if images}
+            names = self._files.class_files.assign(folders, set(map(folder_of, self._offers)), self._dataset.notices)
             for labels in numbered:
                 labels.names = names[folder_of(labels.path)]
             return

@@ -8,8 +8,9 @@ from typing import Protocol
 
 from fireds.formats import coco, cvat, labelme, voc, yolo
 from fireds.formats.dataset import LabelFormat, Sample
+from fireds.formats.files import UNPRINTABLE
 
-_UNPORTABLE = re.compile(r'[<>:"/\\|?*\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]')
+_UNPORTABLE = re.compile(r'[<>:"/\\|?*]|' + UNPRINTABLE.pattern)
 # Names that Windows or a labelling tool has another use for.
 _RESERVED = re.compile(r"classes|con|prn|aux|nul|com\d|lpt\d")
 _MAX_STEM_BYTES = 230
@@ -49,5 +50,5 @@ def unique_stems(stems: Iterable[str], tags: Iterable[str]) -> list[str]:
 
 def _portable(stem: str) -> str:
     # Tools skip files whose names start with a dot, and strip the lines of a list.
-    stem = _UNPORTABLE.sub("_", stem).encode(errors="replace")[:_MAX_STEM_BYTES].decode(errors="ignore")
+    stem = _UNPORTABLE.sub("_", stem).encode()[:_MAX_STEM_BYTES].decode(errors="ignore")
     return stem.strip().lstrip(". ") or "image"

@@ -6,7 +6,7 @@ from math import isfinite
 from typing import Any, NamedTuple
 
 from fireds.formats.dataset import UNSPLIT, Finding, LabelFormat, Labels, RawBox, Sample
-from fireds.formats.files import MALFORMED, UnreadableFileError, clean_name, extent
+from fireds.formats.files import MALFORMED, UnreadableFileError, clean_name, extent, one_line
 from fireds.formats.folders import split_of_folder_name
 
 _MAX_BAD_ROWS = 100
@@ -75,9 +75,9 @@ def _box(fields: list[str], line: int) -> RawBox:
 
 def parse_names(text: str) -> dict[int, str]:
     """classes.txt or obj.names: a name a line, perhaps after its number."""
-    lines = [clean_name(line) for line in text.splitlines() if line.strip() and line.strip("\0")[:1] not in ("#", "")]
+    lines = [line for line in map(one_line, text.splitlines()) if line and not line.startswith("#")]
     numbered = [match for match in map(_NUMBERED_NAME.fullmatch, lines) if match]
-    if len(numbered) == len(lines):
+    if len(numbered) == len(lines) and any(int(match[1]) == 0 for match in numbered):
         return {int(match[1]): match[2] for match in numbered}
     if len(lines) == 1:
         lines = [name.strip() for name in lines[0].split(",") if name.strip()]

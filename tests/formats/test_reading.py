@@ -1,0 +1,176 @@
+"""Layouts: which label, which class names and which split go with which image."""
+
+import pytest
+
+from fireds.errors import UserError
+from fireds.formats.dataset import LabelFormat
+from tests.formats.datasets import FIRE, JPEG, NAMES, ROW, SMOKE, Reading, build, coco, read, voc
+
+
+@pytest.mark.parametrize(
+    ("image", "label", "split"),
+    [
+        ("images/train/a.jpg", "labels/train/a.txt", "train"),
+        ("valid/images/a.jpg", "valid/labels/a.txt", "val"),
+        ("data/obj/a.JPG", "data/obj/a.txt", None),
+        ("images/val2017/day/a.jpg", "labels/val2017/day/a.txt", "val"),
+        ("images/a.jpg", "labels/test/a.txt", "test"),
+        ("Train_Images/a.jpg", "yolo boxes/a.txt", "train"),
+        ("test_site/a.jpg", "test_site/a.jpg.txt", None),
+        ("images/b.webp.jpg", "labels/b.webp.txt", None),
+        ("images/산불 & 火 100%.jpg", "labels/산불 & 火 100%.txt", None),
+        ("images/e\u0301.jpg", "labels/\xe9.txt", None),
+        ("train.jpg", "train.txt", None),
+        ("set/images/a.jpg", "set/annotations/YOLO_CV/labels/a.txt", None),
+    ],
+)
+def test_layouts(tmp_path, image, label, split):
+    clutter = {"__MACOSX/._a.jpg": "x", "images/._a.jpg": "x", "Thumbs.db": "x", "README.txt": "1 2 3 4 5"}
+    found = read(tmp_path / "train" / "root", {image: JPEG, label: ROW, "classes.txt": NAMES, **clutter})
+    assert (found.boxes, found.splits, found.findings) == ({image: [FIRE]}, {image: split}, [])
+
+
+def test_namesakes_keep_their_own_labels(tmp_path):
+    images = {f"{folder}/0.jpg": JPEG for folder in ("images/x", "images/y", "images/z", "other")}
+    found = read(tmp_path, {**images, "labels/x/0.txt": ROW, "labels/y/0.txt": ""}, classes=["fire"])
+    assert found.boxes == {"images/x/0.jpg": [FIRE], "images/y/0.jpg": [], "images/z/0.jpg": None, "other/0.jpg": None}
+
+
+@pytest.mark.parametrize(
+    ("label", "others"),
+    [
+        ("labels/train/0.txt", ["images/test/0.jpg"]),
+        ("a/labels/0.txt", ["a/pictures/1.jpg", "b/pictures/0.jpg"]),
+        ("labels/day/0.txt", ["labels/day/1.txt", "images/day/1.jpg", "images/night/0.jpg"]),
+        ("labels/0.txt", ["labels/1.txt", "images/1.jpg", "extra/0.jpg"]),
+    ],
+)
+def test_a_stray_label_does_not_reach_another_folders_image(tmp_path, label, others):
+    files = {name: JPEG if name.endswith("jpg") else "" for name in others}
+    found = read(tmp_path, {label: ROW, **files}, classes=["fire"])
+    assert [FIRE] not in found.boxes.values()
+    assert [(finding.path, finding.kind) for finding in found.findings] == [(label, "missing-image")]
+
+
+def test_two_images_beside_one_label_file(tmp_path):
+    found = read(tmp_path / "1", {"a.jpg": JPEG, "a.png": JPEG, "a.txt": ROW}, classes=["fire"])
+    assert (found.boxes, found.kinds) == ({"a.jpg": [FIRE], "a.png": [FIRE]}, ["shared-label"])
+    found = read(tmp_path / "2", {"a.jpg": JPEG, "a.png": JPEG, "a.xml": voc(FIRE, filename="a.png")})
+    assert found.boxes == {"a.jpg": None, "a.png": [FIRE]}
+
+
+def test_coco_namesakes_go_by_split_and_folder(tmp_path):
+    files = {f"{name}.jpg": JPEG for name in ("train2017/0", "val2017/0", "val2017/1", "x/2", "y/2", "x/3", "y/3")}
+    files["annotations/instances_train2017.json"] = coco({"0.jpg": [FIRE], "1.jpg": [FIRE]})
+    files["annotations/instances_val2017.json"] = coco({"0.jpg": [SMOKE], "D:\\y\\2.jpg": [], "3.jpg": []})
+    found = read(tmp_path, files)
+    labelled = {path: boxes for path, boxes in found.boxes.items() if boxes is not None}
+    assert labelled == {"train2017/0.jpg": [FIRE], "val2017/0.jpg": [SMOKE], "y/2.jpg": []}
+    assert found.kinds == ["ambiguous-image", "missing-image"]
+
+
+def yolo_set(folder, **class_files):
+    files = {f"{folder}train/images/0.jpg": JPEG, f"{folder}train/labels/0.txt": ROW}
+    return files | {f"{folder}{name}.txt": text for name, text in class_files.items()}
+
+
+def test_nested_datasets_keep_their_own_names_and_formats(tmp_path):
+    files = yolo_set("", classes=NAMES) | yolo_set("b/", classes="smoke\nfire") | yolo_set("bare/")
+    files |= {"voc/JPEGImages/0.jpg": JPEG, "voc/Annotations/0.xml": voc(SMOKE)}
+    files |= {"coco/images/0.jpg": JPEG, "coco/annotations/all.json": coco({"0.jpg": []})}
+    found = read(tmp_path, files)
+    assert found.boxes == {
+        "train/images/0.jpg": [FIRE],
+        "b/train/images/0.jpg": [SMOKE],
+        "bare/train/images/0.jpg": None,
+        "voc/JPEGImages/0.jpg": [SMOKE],
+        "coco/images/0.jpg": [],
+    }
+    assert (found.dataset.bare_counts(), found.dataset.notices) == ({0: 1}, [])
+
+
+def test_a_voc_sets_class_file_does_not_name_a_nested_sets_numbers(tmp_path):
+    files = {"classes.txt": NAMES, "JPEGImages/a.jpg": JPEG, "Annotations/a.xml": voc(FIRE), **yolo_set("more/")}
+    assert read(tmp_path, files).dataset.bare_counts() == {0: 1}
+
+
+def test_one_splits_class_file_serves_the_others(tmp_path):
+    files = yolo_set("") | {"val/images/1.jpg": JPEG, "val/labels/1.txt": "", "val/labels/classes.txt": NAMES}
+    assert read(tmp_path, files).boxes["train/images/0.jpg"] == [FIRE]
+
+
+def test_contradicting_class_files_are_never_settled_silently(tmp_path):
+    found = read(tmp_path / "1", yolo_set("", classes=NAMES) | {"data.yaml": "names: [smoke, fire]"})
+    assert found.dataset.bare_counts() == {0: 1}
+    assert "neither is used" in found.dataset.notices[0]
+    found = read(tmp_path / "2", yolo_set("", classes=NAMES) | {"train/labels/classes.txt": "smoke"})
+    assert found.boxes == {"train/images/0.jpg": [SMOKE]}
+    assert "train/labels/classes.txt is nearest" in found.dataset.notices[0]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"annotations/YOLO_CV/train.txt": "./images/a.jpg\n", "annotations/YOLO_CV/val.txt": "./images/b c.jpg"},
+        {"train.txt": "\ufeffC:\\data\\obj\\a.jpg\r\n", "valid.txt": "/home/x/data/obj/b c.jpg\n\n", "test.txt": ""},
+        {"ImageSets/Main/train.txt": "a", "ImageSets/Main/val.txt": "b c", "ImageSets/Main/trainval.txt": "a\nb c"},
+        {"ImageSets/Main/fire_train.txt": "a -1", "ImageSets/Main/fire_val.txt": "b c  1"},
+        {"x_train.txt": "a.jpg", "x_val.txt": "b c.jpg", "x_val2.txt": "a.jpg", "5-fold/train.txt": "b c.jpg"},
+        {"data.yaml": "train: ../x/first.txt\nval: second.txt", "first.txt": "a.jpg", "second.txt": "b c.jpg"},
+        {"annotations/train.json": coco({"a.jpg": []}), "annotations/valid.json": coco({"b c.jpg": []})},
+    ],
+)
+def test_splits_from_files(tmp_path, files):
+    found = read(tmp_path, {"images/a.jpg": JPEG, "images/b c.jpg": JPEG, **files})
+    assert (found.splits, found.findings) == ({"images/a.jpg": "train", "images/b c.jpg": "val"}, [])
+
+
+def test_lists_that_contradict_or_overreach_are_findings(tmp_path):
+    found = read(tmp_path, {"a.jpg": JPEG, "train.txt": "a.jpg\ngone.jpg", "test.txt": "a.jpg"})
+    assert (found.splits, found.kinds) == ({"a.jpg": "train"}, ["missing-listed-image", "split-conflict"])
+
+
+def test_a_data_yaml_yields_to_the_folders_that_are_there(tmp_path):
+    text = "train: x/train/images\nval: train/images\ntest: ../test/images\nnames: [fire]\nroboflow: {license: CC0}"
+    found = read(tmp_path, yolo_set("") | {"data.yaml": text})
+    assert (found.splits, found.findings, found.dataset.licence) == ({"train/images/0.jpg": "train"}, [], "CC0")
+
+
+def test_two_formats_that_disagree(tmp_path):
+    files = {"classes.txt": NAMES, "a.jpg": JPEG, "a.txt": ROW, "a.xml": voc(SMOKE)}
+    files |= {"b.jpg": JPEG, "b.txt": ROW, "b.xml": voc(("fire", 21, 11, 60, 50))}
+    found = read(tmp_path, files)
+    assert (found.boxes["a.jpg"], found.kinds) == ([FIRE], ["labels-disagree"])
+    assert "disagree on 1. YOLO is read; for the other, add --label-format voc" in found.dataset.notices[0]
+    assert Reading(tmp_path, label_format=LabelFormat.VOC).boxes["a.jpg"] == [SMOKE]
+    with pytest.raises(UserError, match="no cvat labels"):
+        Reading(tmp_path, label_format=LabelFormat.CVAT)
+
+
+def test_real_labels_beat_an_empty_coco_file(tmp_path):
+    found = read(tmp_path, {"a.jpg": JPEG, "b.jpg": JPEG, "a.txt": ROW, "x.json": coco({"a.jpg": [], "b.jpg": []})})
+    assert (found.dataset.formats, found.dataset.bare_counts(), found.boxes["b.jpg"]) == (["yolo"], {0: 1}, None)
+
+
+def test_one_file_can_be_named(tmp_path):
+    files = {"images/a.jpg": JPEG, "images/a.xml": voc(SMOKE), "images/b.jpg": JPEG, "images/c.xml": voc()}
+    build(tmp_path, files | {"annotations/val.json": coco({"b.jpg": [FIRE]})})
+    assert Reading(tmp_path / "annotations/val.json").boxes == {"images/b.jpg": [FIRE]}
+    found = Reading(tmp_path / "images/a.jpg")
+    assert (found.boxes, found.findings) == ({"a.jpg": [SMOKE]}, [])
+
+
+def test_workspaces_exports_and_link_loops_inside_a_source_are_not_more_data(tmp_path):
+    files = {"a.jpg": JPEG, "w/workspace.json": "{}", "w/tables/b.jpg": JPEG, "o/.fireds-export": "", "o/c.jpg": JPEG}
+    (build(tmp_path / "root", files) / "up").symlink_to(tmp_path)
+    found = Reading(tmp_path / "root")
+    assert (list(found.boxes), found.kinds) == (["a.jpg"], ["nested-export"])
+
+
+@pytest.mark.parametrize(
+    ("name", "images", "labelled"),
+    [("roboflow-firesmoke", 1275, 1275), ("roboflow-wildfire", 1377, 1376), ("voc-hpwren", 500, 400)],
+)
+def test_real_datasets_are_read_whole(real_data, name, images, labelled):
+    found = Reading(real_data / name)
+    assert (len(found.boxes), sum(boxes is not None for boxes in found.boxes.values())) == (images, labelled)
