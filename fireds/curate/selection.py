@@ -15,7 +15,7 @@ from fireds.workspace.store import Change, Snapshot, Workspace
 IMAGE_COLUMNS = [
     *("id", "source", "path", "relative_path", "width", "height", "md5", "label_state", "content", "boxes"),
     *("official_split", "group", "group_size", "picture", "edited", "kept", "duplicate_of", "excluded", "reason"),
-    *("split", "sequence", "seconds", "original_id"),
+    *("split", "sequence", "seconds", "original_id", "cluster", "phash"),
 ]
 
 

@@ -19,13 +19,31 @@ def deal(
 ) -> pd.Series:
     """The part of each group.
 
-    `images` has `group`, `md5`, the strata `source` and `content`, `edited`, and `spare` for a version of a picture
-    that only train has a use for. A first part named train takes the groups that suit no other part. `pinned` groups
-    stay in their part; `suggested` ones start there.
+    `images` has `group`, `cluster`, `md5`, the strata `source` and `content`, `edited`, and `spare` for a version of
+    a picture that only train has a use for. A first part named train takes the groups that suit no other part.
+    `pinned` groups stay in their part; `suggested` ones start there. A cluster stays whole unless the shares forbid.
     """
-    names = pd.Index(list(shares))
     # A group goes by its lowest MD5, so that neither row order nor group ids have a say.
     images = images.sort_values("md5")
+    images["scene_size"] = images.groupby("group")["md5"].transform("size")
+    clusters = images.drop_duplicates("group").set_index("group")["cluster"]
+
+    def by_cluster(parts: pd.Series | None) -> pd.Series | None:
+        if parts is None:
+            return None
+        towards_train = parts.dropna().sort_values(key=lambda names: names.map(list(shares).index))
+        return towards_train.groupby(clusters).first()
+
+    if not clusters.is_unique:
+        whole_clusters = images.assign(group=images["group"].map(clusters))
+        suggested = clusters.map(_deal(whole_clusters, shares, seed, by_cluster(pinned), by_cluster(suggested)))
+    return _deal(images, shares, seed, pinned, suggested)
+
+
+def _deal(
+    images: pd.DataFrame, shares: dict[str, float], seed: int, pinned: pd.Series | None, suggested: pd.Series | None
+) -> pd.Series:
+    names = pd.Index(list(shares))
     group_index, groups = pd.factorize(images["group"])
     chance = _chances(images["md5"][~images["group"].duplicated()], seed)
     sources, contents = (pd.factorize(images[name], sort=True)[0] for name in ("source", "content"))
@@ -55,7 +73,8 @@ def deal(
     if has_train and len(names) > 1:
         unwanted = count(spare | images["edited"].to_numpy(bool)).sum(1) / trained.sum(1)
         ordinary_size = np.clip(0.05 * targets[1:].min() * source_sizes, 2, 50)
-        reluctance = 1000 * unwanted + (by_source / ordinary_size).max(1) ** 4
+        bigness = (images["scene_size"] / ordinary_size[sources]).groupby(group_index).max().to_numpy()
+        reluctance = 1000 * unwanted + bigness**4
         order = np.argsort(-np.log(chance) * (1 + reluctance), kind="stable")
         too_big = (by_source > targets[1:].max() * source_sizes + allowance(source_sizes, len(names))).any(1)
     else:

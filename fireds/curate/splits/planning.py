@@ -80,7 +80,7 @@ def usable_images(images: pd.DataFrame, settings: SplitSettings) -> pd.Series:
 def with_strata(images: pd.DataFrame, stratify: str) -> pd.DataFrame:
     """What `deal` needs. A stratum that is not asked for has the same empty value everywhere."""
     ignored = {"source": [], "content": ["source"], "none": ["source", "content"]}[stratify]
-    columns = ["id", "md5", "path", "group", "source", "content", "edited"]
+    columns = ["id", "md5", "path", "group", "cluster", "source", "content", "edited"]
     return images[columns].assign(spare=_spare_versions(images), **dict.fromkeys(ignored, ""))
 
 

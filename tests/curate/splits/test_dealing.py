@@ -29,6 +29,7 @@ def made_up(seed=0, **sizes_by_source):
 
 
 def dealt(images, shares=SHARES, seed=0, **options):
+    images = images.assign(cluster=images.get("cluster", images["group"]))
     images = images.assign(part=images["group"].map(deal(images, shares, seed, **options)), overall="all")
     return images[images["part"].eq("train") | ~images["spare"]]
 
@@ -93,6 +94,22 @@ def test_new_groups_make_up_for_pinned_ones():
     pinned = pd.Series("test", images["group"][:80])
     result = dealt(images, pinned=pinned)
     assert set(result["part"][:80]) == {"test"}
+    assert worst_miss(result) <= 0.01
+
+
+def test_clusters_stay_whole_and_reach_test_like_any_other_scenes():
+    images = made_up(web=[1] * 2000)
+    images["cluster"] = [f"alike{row // 10}" if row < 1000 else f"alone{row}" for row in range(2000)]
+    result = dealt(images)
+    assert result.groupby("cluster")["part"].nunique().max() == 1
+    assert worst_miss(result) <= 0.01
+    assert 0.3 < result.loc[result["part"] != "train", "cluster"].str.startswith("alike").mean() < 0.7
+
+
+def test_a_cluster_gives_way_to_the_shares_and_to_earlier_places():
+    images = made_up(web=[1] * 400).assign(cluster="one")
+    result = dealt(images, pinned=pd.Series({"web0": "test", "web1": "train"}))
+    assert result["part"][:2].tolist() == ["test", "train"]
     assert worst_miss(result) <= 0.01
 
 

@@ -12,7 +12,7 @@ def curated(count, **columns):
     ids = [f"image{number}" for number in range(count)]
     nothing = pd.Series([None] * count, dtype="str")
     same = {"source": "web", "content": "fire", "label_state": "positive", "width": 64, "height": 64}
-    own = dict.fromkeys(["id", "md5", "path", "group", "picture"], ids)
+    own = dict.fromkeys(["id", "md5", "path", "group", "cluster", "picture"], ids)
     empty = dict.fromkeys(["decision", "duplicate_of", "official_split"], nothing)
     return pd.DataFrame(own | same | empty | {"kept": True, "edited": False} | columns)
 

@@ -75,7 +75,8 @@ def test_a_leak_that_the_groups_miss_is_merged(dataset, cli, workspace):
     cli("dedupe")
     with workspace.change() as change:
         duplicates = change.read(DUPLICATES)
-        change.write(DUPLICATES, duplicates.assign(group=duplicates["image_id"], picture=duplicates["image_id"]))
+        alone = dict.fromkeys(["group", "cluster", "picture"], duplicates["image_id"])
+        change.write(DUPLICATES, duplicates.assign(**alone))
     assert "groups were merged" in cli("split").out
     splits = shown(cli)["split"].dropna()
     assert splits.groupby(splits.index.str.extract(r"(\d+)", expand=False)).nunique().max() == 1

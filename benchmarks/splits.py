@@ -1,0 +1,78 @@
+"""Times split, check, stats and show on a copy of a workspace, and deals its groups into folds beside scikit-learn.
+
+python benchmarks/splits.py WORKSPACE     (needs scikit-learn)
+"""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import StratifiedGroupKFold
+
+from fireds.curate.duplicates import ensure_deduplicated
+from fireds.curate.splits import SplitSettings, split
+from fireds.curate.splits.dealing import deal
+from fireds.curate.splits.planning import with_strata
+from fireds.present.tables import to_markdown
+from fireds.workspace.catalog import all_boxes, content_of, curated_images
+from fireds.workspace.store import Workspace
+
+FOLDS = 5
+COMMANDS = ["split --fresh --seed 1", "split --seed 1", "check", "stats", "show images --format csv"]
+
+
+def timed(work):
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
+
+
+def time_commands(workspace):
+    rows = [("split(), Python API", timed(lambda: split(workspace, SplitSettings(seed=2), fresh=True))[1])]
+    for command in COMMANDS:
+        line = [sys.executable, "-m", "fireds", *command.split(), "--workspace", workspace.root]
+        rows.append((command, timed(lambda line=line: subprocess.run(line, check=True, capture_output=True))[1]))
+    return pd.DataFrame(rows, columns=["command", "seconds"])
+
+
+def fireds_folds(pool):
+    return pool["group"].map(deal(pool, SplitSettings(folds=FOLDS).parts, seed=0)).to_numpy()
+
+
+def sklearn_folds(pool):
+    folds = np.empty(len(pool), int)
+    splitter = StratifiedGroupKFold(FOLDS, shuffle=True, random_state=0)
+    for fold, (_, rows) in enumerate(splitter.split(pool, pool["source"] + pool["content"], pool["group"])):
+        folds[rows] = fold
+    return folds
+
+
+def compare_folds(workspace):
+    snapshot = workspace.snapshot()
+    images = curated_images(snapshot).query("kept and label_state != 'unlabelled'")
+    pool = with_strata(images.assign(content=content_of(images, all_boxes(snapshot))), "source").assign(spare=False)
+    rows = []
+    for name, method in [("fireds", fireds_folds), ("scikit-learn StratifiedGroupKFold", sklearn_folds)]:
+        folds, seconds = timed(lambda method=method: method(pool))
+        shares = pd.concat(pd.crosstab(pool[kind], folds, normalize="index") for kind in ("source", "content"))
+        rows.append((name, len(pool), seconds, 100 * (shares - 1 / FOLDS).abs().max().max()))
+    return pd.DataFrame(rows, columns=[f"{FOLDS} folds", "images", "seconds", "worst miss, points"])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workspace", type=Path)
+    original = parser.parse_args().workspace
+    with tempfile.TemporaryDirectory() as scratch:
+        workspace = Workspace(shutil.copytree(original, Path(scratch) / "workspace"))
+        ensure_deduplicated(workspace)
+        print(to_markdown(time_commands(workspace)), to_markdown(compare_folds(workspace)), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
