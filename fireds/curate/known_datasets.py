@@ -1,6 +1,5 @@
 """The published datasets of manifests/sources, which ship without class names and number their classes differently."""
 
-import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ from functools import cache, cached_property
 import yaml
 
 from fireds.formats.dataset import Dataset, Entry
+from fireds.formats.folders import folder_of, name_of
 from fireds.resources import MANIFESTS
 
 # A few of the user's own files in a folder do not hide what it is.
@@ -50,7 +50,7 @@ def recognise(dataset: Dataset) -> list[KnownDataset]:
     """The known datasets in `dataset`, whose bare YOLO numbers get their names. Names that it has already stay."""
     folders = defaultdict(list)
     for image in dataset.images + dataset.missing_images:
-        folders[posixpath.dirname(image.path)].append(image)
+        folders[folder_of(image.labels.path if image.labels else image.path)].append(image)
 
     found: dict[str, KnownDataset] = {}
     for images in folders.values():
@@ -79,7 +79,7 @@ def _file_names_contradict(images: list[Entry], names: dict[int, str]) -> bool:
     """FASDD's fire_* and smoke_* files hold that class alone, which gives a renumbered copy away."""
     contradicted = set()
     for image in images:
-        stated = posixpath.basename(image.path).partition("_")[0]
+        stated = name_of(image.path).partition("_")[0]
         if stated in names.values() and image.labels and image.labels.boxes:
             if any(names.get(box.label) == stated for box in image.labels.boxes if isinstance(box.label, int)):
                 return False

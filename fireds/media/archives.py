@@ -1,6 +1,7 @@
 """Unpacking zip and tar archives: plain files only, inside one folder, up to a limit."""
 
 import errno
+import gzip
 import lzma
 import posixpath
 import shutil
@@ -24,9 +25,10 @@ MAX_MEMBERS = 2_000_000
 MAX_GROWTH = 100
 ALWAYS_ALLOWED_BYTES = 256 << 20
 
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, EOFError)
 _NAME_ERRORS = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
 _ENCRYPTED = 0x1
+_MAX_TAR_PADDING = 16 << 20
 
 
 class _Member(NamedTuple):
@@ -89,6 +91,10 @@ def _tar_members(archive: Path, folder: Path) -> Iterator[_Member]:
                 links.append(entry)
             elif not entry.isdir():
                 yield _Member(entry.name, entry.size, partial(opened.extractfile, entry) if entry.isfile() else None)
+        # tarfile takes a damaged header for the end, and gzip checks its sum only when it is read to the end.
+        padding = opened.fileobj.read(_MAX_TAR_PADDING)  # type: ignore[union-attr]
+        if not padding or padding.strip(b"\0"):
+            raise tarfile.ReadError("it has no proper end")
     for link in links:  # A link to a file of the archive becomes a copy of it.
         target = _inside(folder, posixpath.join(posixpath.dirname(link.name) if link.issym() else "", link.linkname))
         if target and target.is_file():

@@ -29,7 +29,8 @@ MAX_FILE_BYTES = 1 << 30
 ImageSource = Path | str | bytes
 
 _JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
-_JPEG_HEADER_BYTES = 4096
+_JPEG_HEADER_BYTES = 2048
+_UNWRITTEN = bytes(256)
 _PNG_BIT_DEPTH_OFFSET = 24
 _ORIENTATION_TAG = 0x0112
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
@@ -73,11 +74,11 @@ def scan_image(source: ImageSource, min_side: int, skip_pixels_of: Container[str
 
 def probe_image(source: ImageSource) -> ImageHeader:
     """Reads the header only, so it does not notice a truncated file."""
-    with _reading(source), io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb", 0) as file:  # noqa: PTH123
-        start = file.read(_JPEG_HEADER_BYTES)
-        if b"Exif" not in start and (size := _jpeg_size(start)):
-            return _header(*size, 1)
-        return _pillow_header(_open(io.BufferedReader(file), start))  # type: ignore[type-var]
+    with _reading(source):
+        if isinstance(source, bytes):
+            return _probe(io.BytesIO(source))
+        with open(source, "rb") as file:  # noqa: PTH123
+            return _probe(file)
 
 
 def can_copy(path: Path | str) -> bool:
@@ -120,6 +121,13 @@ def _content(source: ImageSource) -> bytes:
         return file.read()
 
 
+def _probe(file: io.BufferedIOBase) -> ImageHeader:
+    start = file.read(_JPEG_HEADER_BYTES)
+    if b"Exif" not in start and (size := _jpeg_size(start)):
+        return _header(*size, 1)
+    return _pillow_header(_open(file, start))
+
+
 def _decode(content: bytes, min_side: int | None) -> tuple[ImageHeader, np.ndarray]:
     return _decode_jpeg(content, min_side) or _decode_with_pillow(content, min_side)
 
@@ -139,8 +147,10 @@ def _decode_jpeg(content: bytes, min_side: int | None) -> tuple[ImageHeader, np.
     if not (size := _jpeg_size(content)):
         return None
     width, height = size
-    header = _header(width, height, _orientation(_open(io.BytesIO(content), content)) if b"Exif\0" in content else 1)
+    header = _probe(io.BytesIO(content))
     shrink = _shrink_factor(size, min_side)
+    if content.endswith(_UNWRITTEN):  # What an unfinished download leaves would decode as a picture.
+        content = content.rstrip(b"\0")
     try:
         picture = simplejpeg.decode_jpeg(
             # With its end marker put back, a file that lacks nothing else decodes without a complaint.

@@ -86,7 +86,8 @@ def test_a_missing_end_marker_is_told_from_truncation(options):
     whole = noise(**options)
     assert np.array_equal(read_image(whole[:-2]), read_image(whole))
     assert np.array_equal(read_image(whole + b"a motion photo's video"), read_image(whole))
-    for cut in (whole[: len(whole) // 2], whole[:-40], whole[: len(whole) // 2] + b"\xff\xd9", whole[:100]):
+    half = whole[: len(whole) // 2]
+    for cut in (half, half + b"\xff\xd9", half + bytes(10**5), whole[:-40], whole[:100]):
         with pytest.raises(UnreadableImageError):
             scan_image(cut, 16)
 
@@ -108,6 +109,7 @@ def test_the_error_names_file_and_cause(tmp_path, content, reason):
         read_image(tmp_path / "a.jpg")
 
 
+@pytest.mark.filterwarnings("ignore:::PIL")
 @pytest.mark.parametrize("side", [17_000, 60_000])
 def test_too_many_pixels_are_refused_from_the_header(side):
     jpeg = noise().replace(struct.pack(">BHH", 8, 100, 200), struct.pack(">BHH", 8, side, side), 1)

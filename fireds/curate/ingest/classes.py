@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from fireds.formats.dataset import Dataset
 from fireds.workspace.schemas import CLASSES
@@ -53,21 +53,23 @@ def suggest(name: str) -> str:
     return "smoke" if likely and words.endswith("smoke") and " and " not in words else [*likely, DROP][0]
 
 
-def settle_classes(dataset: Dataset, class_map: dict[str, str], ask: Ask | None) -> tuple[Counter[int], Counter[str]]:
-    """Adds the answers to `class_map`. Returns the bare numbers and the names still open, with their boxes."""
+def settle_classes(dataset: Dataset, class_map: dict[str, str], ask: Ask | None) -> Counter[str]:
+    """Adds the answers to `class_map`, and returns the names that are still unclear, with their boxes.
+
+    Bare numbers count as names if they are mapped or can be asked about; otherwise they stay bare.
+    """
     numbers = dataset.bare_counts()
     if numbers and (ask or all(str(number) in class_map for number in numbers)):
         names = {number: str(number) for number in numbers}
         for labels in dataset.labels():
             if labels.is_bare:
                 labels.names = names
-        numbers = Counter()
     unclear = Counter({name: n for name, n in dataset.class_counts().items() if not target_of(name, class_map)})
     if not ask:
-        return numbers, unclear
+        return unclear
     for name in sorted(unclear):
         class_map[name] = ask(name, unclear[name], suggest(name))
-    return Counter(), Counter()
+    return Counter()
 
 
 def labelled_classes(class_names: list[str], class_map: Mapping[str, str]) -> list[str]:
@@ -79,14 +81,18 @@ def labelled_classes(class_names: list[str], class_map: Mapping[str, str]) -> li
     return labelled or [label for label in CLASSES if dropped & {*CLASSES} and label not in dropped]
 
 
-def describe_bare_numbers(path: str, numbers: Counter[int]) -> str:
+def describe_bare_numbers(path: str, dataset: Dataset) -> str:
+    numbers = dataset.bare_counts()
     count = max(number for number in [0, *numbers] if number < _MOST_NUMBERS_TO_NAME) + 1
     names = [*CLASSES, *(f"class{number}" for number in range(len(CLASSES), count))][:count]
+    advice = f"Name them in order, from 0, with an option like this one:\n  --classes {','.join(names)}"
+    if any(labels.names for labels in dataset.labels()):  # --classes would rename their numbers too.
+        line = _map_line(map(str, sorted(numbers)))
+        advice = f"Say whether each is fire, smoke or to be dropped, with options like these:\n  {line}"
     return (
-        f"The YOLO labels in {path} have class numbers, and nothing says what they stand for:\n"
+        f"YOLO labels in {path} have class numbers, and nothing says what they stand for:\n"
         + "".join(f"  {number}: {_boxes(numbers[number])}\n" for number in sorted(numbers))
-        + "Name them in order, from 0. Look at a few pictures first: some datasets start with fire, others with smoke. "
-        f"For example, add:\n  --classes {','.join(names)}"
+        + f"Look at a few pictures: some datasets start with fire, others with smoke. {advice}"
     )
 
 
@@ -96,8 +102,12 @@ def describe_unclear_names(paths: list[str], unclear: Counter[str]) -> str:
         f"These class names in {', '.join(paths)} are not plainly fire or smoke:\n"
         + "".join(f"  {name}: {_boxes(unclear[name])}\n" for name in names)
         + "Say whether each is fire, smoke or to be dropped. Check these guesses, and add them to the command:\n  "
-        + " ".join(f"--map {_quoted(f'{name}={suggest(name)}')}" for name in names)
+        + _map_line(names)
     )
+
+
+def _map_line(names: Iterable[str]) -> str:
+    return " ".join(f"--map {_quoted(f'{name}={suggest(name)}')}" for name in names)
 
 
 def _boxes(count: int) -> str:

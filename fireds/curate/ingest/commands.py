@@ -66,12 +66,12 @@ def ingest(
                 if stated:
                     each.stated_labels = [label for label in CLASSES if label in stated]
             changes = _update(change, sources, [target for target in targets if not target[1].is_gone], ask)
-        if changes:
-            _tidy(workspace.snapshot())
+        _tidy(workspace.snapshot())
 
     # The workspace has its own copy of an archive's or a video's pictures, but cannot read them another way.
     if lost := [(each, origin) for each, origin in missing if not origin.is_held or options or class_map]:
-        raise UserError("\n".join(_describe_missing(*target) for target in lost))
+        others = ["The other paths are up to date."] * (len(lost) < len(targets))
+        raise UserError("\n".join([*(_describe_missing(*target) for target in lost), *others]))
     summaries = [summarise(sources[name], changes.get(name)) for name in sorted({each.name for each, _ in targets})]
     _warn(class_map, targets, summaries)
     return IngestResult(summaries)

@@ -15,7 +15,7 @@ from fireds.workspace.files import write_atomically
 from fireds.workspace.fingerprints import fingerprint
 
 HELD = "held"
-_RECORD = ".record.json"
+_RECORD = ".record"
 
 Record = dict[str, Any]
 

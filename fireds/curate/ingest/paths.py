@@ -116,6 +116,10 @@ def _is_same(old: Origin, new: Origin, named: bool) -> bool:
 def _has_moved(old: Origin, new: Origin, workspace_root: Path) -> bool:
     if old.kind != new.kind and {old.kind, new.kind} != {"folder", "archive"}:
         return False
+    if new.kind == "video":
+        # By name first, or each new video would be hashed once for every stored one.
+        md5 = old.last.sample.get(Path(new.path).name)
+        return md5 is not None and md5 == held.file_md5(Path(new.path))
     if new.kind == "photos" and set(old.files).isdisjoint(new.files):
         return False
     root = workspace_root / held.unpacked(workspace_root, Path(new.path))[0] if new.kind == "archive" else new.folder

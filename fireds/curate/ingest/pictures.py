@@ -49,6 +49,9 @@ def list_pictures(found: Found, workspace_root: Path) -> list[Picture]:
         dataset.findings += [Finding(path, None, "unreadable-image", why) for path, why in record["problems"].items()]
 
     for video in dataset.videos:
+        if not os.access(dataset.root / video, os.R_OK):
+            dataset.findings.append(Finding(video, None, "unreadable-video", "There is no permission to read it."))
+            continue
         root, record = held.frames(workspace_root, dataset.root / video, video, origin.prefix, origin.options.fps)
         frames = record["frames"]
         pictures += [Picture(root, path, Entry(video), record["md5"], seconds) for path, seconds in frames.items()]

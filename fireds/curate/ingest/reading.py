@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fireds.curate.ingest import held
-from fireds.curate.ingest.classes import Ask, describe_bare_numbers, describe_unclear_names, settle_classes
+from fireds.curate.ingest.classes import Ask, describe_bare_numbers, describe_unclear_names, settle_classes, target_of
 from fireds.curate.ingest.sources import Origin, Source
 from fireds.curate.known_datasets import KnownDataset, recognise
 from fireds.errors import UserError
 from fireds.formats.dataset import Dataset, Finding, LabelFormat
+from fireds.formats.folders import split_of_folder_name
 from fireds.formats.reading import read_dataset
 from fireds.media.archives import ARCHIVE_SUFFIXES
 from fireds.progress import log
@@ -29,9 +30,9 @@ def read_origins(targets: list[tuple[Source, Origin]], workspace_root: Path, ask
     found = [_read(source, origin, workspace_root) for source, origin in targets]
     problems, unclear_paths, all_unclear = [], [], Counter[str]()
     for each in found:
-        numbers, unclear = settle_classes(each.dataset, each.origin.options.class_map, ask)
-        if numbers:
-            problems.append(describe_bare_numbers(each.origin.path, numbers))
+        unclear = settle_classes(each.dataset, each.origin.options.class_map, ask)
+        if each.dataset.bare_counts():
+            problems.append(describe_bare_numbers(each.origin.path, each.dataset))
         if unclear:
             unclear_paths.append(each.origin.path)
             all_unclear += unclear
@@ -72,7 +73,18 @@ def _read(source: Source, origin: Origin, workspace_root: Path) -> Found:
         log.info("%s: %s", source.name, notice)
     if origin.kind == "folder" and not dataset.formats and (whole := _folder_with_labels(origin.folder)):
         log.warning("%s has no labels, but %s seems to. To read them, ingest that folder.", origin.path, whole)
-    return Found(source, origin, root, dataset, recognise(dataset))
+    known = recognise(dataset)
+    if (
+        split_of_folder_name(origin.folder.name)
+        and (origin.folder.parent / "data.yaml").exists()
+        and dataset.bare_counts()
+    ):
+        log.warning("The class names may be in %s. To read them, ingest that folder.", origin.folder.parent)
+    for each in known:
+        if origin.options.classes and [target_of(name, {}) for name in origin.options.classes] == each.classes[::-1]:
+            order = ",".join(each.classes)
+            log.warning("Warning: %s has %s, whose order is %s; --classes reverses it.", origin.path, each.name, order)
+    return Found(source, origin, root, dataset, known)
 
 
 def _advice(dataset: Dataset, archives: list[str]) -> str:

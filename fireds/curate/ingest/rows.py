@@ -1,7 +1,6 @@
 """From an origin's labels and pictures to its rows in the workspace's tables."""
 
 import os
-import posixpath
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from fireds.curate.ingest.sources import Reading
 from fireds.errors import UserError
 from fireds.formats.boxes import upright_boxes
 from fireds.formats.dataset import Box, Finding
-from fireds.formats.folders import stem_of
+from fireds.formats.folders import folder_of, stem_of
 from fireds.progress import log
 from fireds.workspace.fingerprints import image_id
 from fireds.workspace.schemas import CLASSES
@@ -78,9 +77,6 @@ def add_rows(
         place = f"{base}{os.sep}{path.replace('/', os.sep)}"
         rows.findings.append((source, place, line, kind, message))
 
-    class_names = list(dict.fromkeys([*dataset.class_names, *sorted(box_names)]))
-    has_labels = bool(dataset.formats)
-    is_whole_known = found.known and has_labels and not dataset.class_names
     if not readable:
         first = next(finding for finding in findings if finding.kind in ("unreadable-image", "unreadable-video"))
         raise UserError(f"No picture in {origin.path} can be read. {first.path}: {first.message}")
@@ -89,8 +85,8 @@ def add_rows(
         held=sorted({root for root in (found.root, *(picture.root for picture in pictures)) if held.is_held(root)}),
         sample=_sample(readable, dataset.root),
         formats=_formats(found, pictures),
-        class_names=class_names,
-        labels=labelled_classes(class_names + [*CLASSES] * bool(is_whole_known), origin.options.class_map),
+        class_names=list(dict.fromkeys([*dataset.class_names, *sorted(box_names)])),
+        labels=labelled_classes([*_declared_classes(found), *box_names], origin.options.class_map),
         licences=[text for text in (dataset.licence, *(known.licence for known in found.known)) if text],
         citations=[text for text in (dataset.url, *(known.citation for known in found.known)) if text],
         counts=_count([boxes for _, _, boxes in readable]),
@@ -164,8 +160,15 @@ def _sequence_of(picture: Picture, found: Found) -> str | None:
     if picture.video_md5:
         return f"video:{picture.video_md5}"
     if found.origin.options.group_by == "folder":
-        return f"folder:{image_id(found.source.name, found.origin.prefix + posixpath.dirname(picture.path))}"
+        return f"folder:{image_id(found.source.name, found.origin.prefix + folder_of(picture.path))}"
     return None
+
+
+def _declared_classes(found: Found) -> list[str]:
+    dataset = found.dataset
+    if found.known and dataset.formats and not dataset.class_names:
+        return list(CLASSES)
+    return [name for name in dataset.class_names if name not in dataset.unknown_classes]
 
 
 def _formats(found: Found, pictures: list[Picture]) -> list[str]:

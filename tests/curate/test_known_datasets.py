@@ -1,0 +1,122 @@
+import csv
+import tarfile
+
+import pytest
+
+from fireds.curate.ingest import ingest
+from tests.curate.ingest.builders import (
+    BOX,
+    PICTURE,
+    ROW,
+    boxes,
+    coco,
+    images,
+    picture,
+    sources,
+    voc,
+    write,
+    yolo,
+)
+
+SECOND_CLASS = "1" + ROW[1:]
+
+
+def labels_by_name(workspace):
+    return {path.rpartition("/")[2]: found[0][0] for path, found in boxes(workspace).items()}
+
+
+def fasdd(root, part="CV", suffix="jpg"):
+    fire, smoke = (f"{label}_{part.removesuffix('_RGB')}000000" for label in ("fire", "smoke"))
+    folder = f"annotations/YOLO_{part}"
+    return write(
+        root,
+        {
+            f"images/{fire}.{suffix}": PICTURE,
+            f"images/{smoke}.{suffix}": PICTURE,
+            f"{folder}/labels/{fire}.txt": ROW,
+            f"{folder}/labels/{smoke}.txt": SECOND_CLASS,
+            f"{folder}/train.txt": f"./images/{fire}.{suffix}\n",
+            f"{folder}/test.txt": f"./images/{smoke}.{suffix}\n",
+        },
+    )
+
+
+@pytest.mark.parametrize(("part", "suffix"), [("CV", "jpg"), ("UAV", "jpg"), ("RS_RGB", "tif")])
+def test_each_part_of_fasdd_is_recognised_in_any_folder(workspace, tmp_path, part, suffix):
+    fasdd(tmp_path / "download" / "x" / "x", part, suffix)
+    (summary,) = ingest(workspace, tmp_path / "download").sources
+    assert list(labels_by_name(workspace).values()) == ["fire", "smoke"]
+    assert images(workspace)["official_split"].tolist() == ["train", "test"]
+    assert f"FASDD_{part}. It differs from the published counts: images 2 of" in summary.describe()
+    assert "CC BY-SA" in sources(workspace)["licence"]["download"]
+
+
+def test_fasdd_in_several_formats_is_read_once(workspace, tmp_path):
+    name = "fire_CV000000.jpg"
+    others = {
+        "annotations/COCO_CV/Annotations/train.json": coco(
+            [(0, [80, 40, 40, 20])], {0: "fire", 1: "smoke"}, file_name=name
+        ),
+        "annotations/VOC_CV/Annotations/fire_CV000000.xml": voc(("fire", *BOX), filename=name),
+    }
+    ingest(workspace, write(fasdd(tmp_path / "set"), others))
+    assert list(boxes(workspace).values()) == [[("fire", *BOX)], [("smoke", *BOX)]]
+
+
+def test_both_datasets_under_one_folder_keep_their_opposite_orders(cli, workspace, tmp_path):
+    fasdd(tmp_path / "all" / "one")
+    yolo(tmp_path / "all" / "two" / "train", {"AoF00000": ROW, "WEB00001": SECOND_CLASS}, {})
+    yolo(tmp_path / "all" / "mine", {"own": ROW}, {})
+    assert cli("ingest", tmp_path / "all", status=2).err.endswith("--map '0=fire'\n")
+    cli("ingest", tmp_path / "all", "--map", "0=fire")
+    assert labels_by_name(workspace) == {
+        "own.jpg": "fire",
+        "fire_CV000000.jpg": "fire",
+        "smoke_CV000000.jpg": "smoke",
+        "AoF00000.jpg": "smoke",
+        "WEB00001.jpg": "fire",
+    }
+
+
+def test_a_known_dataset_labels_both_classes(workspace, tmp_path):
+    ingest(workspace, yolo(tmp_path / "set", {"PublicDataset00000": ROW}, {}))
+    assert list(sources(workspace)["labels"]["set"]) == ["fire", "smoke"]
+
+
+def test_the_names_in_a_data_yaml_win(workspace, tmp_path):
+    ingest(workspace, yolo(tmp_path / "set", {"AoF00000": ROW}, {"data.yaml": "names: [fire, smoke]"}))
+    assert labels_by_name(workspace) == {"AoF00000.jpg": "fire"}
+
+
+def test_classes_that_reverse_a_known_order_are_obeyed_with_a_warning(cli, workspace, tmp_path):
+    assert "reverses" in cli("ingest", yolo(tmp_path / "set", {"AoF00000": ROW}, {}), "--classes", "fire,smoke").err
+    assert labels_by_name(workspace) == {"AoF00000.jpg": "fire"}
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"AoF00000": ROW, "bothFireAndSmoke_CV000000": ROW},
+        {"fire_CV000000": SECOND_CLASS, "smoke_CV000000": ROW},
+        {"WEB00000": ROW, "mine": ROW, "also mine": ROW},
+        {"WEBCAM_1": ROW},
+    ],
+    ids=["poured together", "renumbered", "mostly others", "similar name"],
+)
+def test_a_doubtful_order_is_not_guessed(cli, tmp_path, labels):
+    assert "--classes" in cli("ingest", yolo(tmp_path / "set", labels, {}), status=2).err
+
+
+def test_the_whole_of_d_fire_gives_the_published_counts(real_data, workspace, tmp_path):
+    with tarfile.open(real_data / "dfire-labels.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    root = tmp_path / "dfire-labels"
+    stand_in = picture(size=(128, 72))
+    for row in csv.DictReader((root / "image_sizes.csv").read_text().splitlines()):
+        write(root, {f"{row['split']}/images/{row['name']}": stand_in})
+
+    (summary,) = ingest(workspace, root).sources
+    assert "matches the published counts, less the 18" in summary.describe()
+    assert images(workspace)["official_split"].value_counts().to_dict() == {"train": 17_221, "test": 4_306}
+    assert (summary.negative, summary.boxes) == (9_838, {"fire": 14_685, "smoke": 11_854})
+    assert summary.findings == {"clipped-box": 379}
