@@ -17,10 +17,6 @@ from fireds.workspace.fingerprints import fingerprint
 from fireds.workspace.schemas import SOURCES
 from fireds.workspace.store import Snapshot, Workspace
 
-_STORED_COLUMNS = [
-    *("id", "source", "path", "md5", "width", "height", "label_state", "sequence", "group", "split", "original_id")
-]
-
 
 @dataclass(frozen=True)
 class RunData:
@@ -96,7 +92,7 @@ def official_data(snapshot: Snapshot) -> RunData:
 
 
 def store_data(run: Run, data: RunData) -> None:
-    for name, rows in (("images", data.images[_STORED_COLUMNS]), ("boxes", data.boxes)):
+    for name, rows in (("images", data.images), ("boxes", data.boxes)):
         write_atomically(run.folder / f"{name}.parquet", rows.to_parquet(index=False))
 
 

@@ -27,8 +27,6 @@ def seen_by(workspace: Workspace, run: Run, parts: Sequence[str], images: pd.Dat
     known = current["md5"].isin(used["md5"])
     gone = used[~used["md5"].isin(current["md5"])]
     if len(gone):
-        # A recording's other frames need not look like those that are gone.
-        known |= current["sequence"].isin(gone["sequence"].dropna())
         known |= current["id"].isin(_alike(workspace, run, gone, current[current["group"].isin(images["group"])]))
     return set(current.loc[current["group"].isin(current.loc[known, "group"]) & current["id"].isin(images["id"]), "id"])
 
@@ -52,4 +50,5 @@ def _alike(workspace: Workspace, run: Run, gone: pd.DataFrame, images: pd.DataFr
             return scanned.md5
 
         md5s = list(map_on_all_cores(add_thumbnail, paths[gone["id"]].tolist(), "Reading removed images"))
-        return find_matches(workspace.snapshot(), images, gone.assign(id="gone-" + gone["id"], md5=md5s))["image_a"]
+        copies = gone.assign(id="gone-" + gone["id"], md5=md5s, label_state="unlabelled")
+        return find_matches(workspace.snapshot(), images, copies)["image_a"]

@@ -1,0 +1,32 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from fireds.experiments.data import run_data
+from fireds.experiments.predictions import stored_detections
+from fireds.models.detectors.detector import Detections
+
+
+class HalfPicture:
+    """Finds smoke in the top left quarter of whatever it is shown, unless it is `blind`."""
+
+    imgsz, classes = 32, ("fire", "smoke")
+
+    def __init__(self, blind=False):
+        self.shown, self.count = 0, int(not blind)
+
+    def detect(self, pictures, confidence):
+        self.shown += len(pictures)
+        boxes = (np.array([[0, 0, p.shape[1] / 2, p.shape[0] / 2]]).repeat(self.count, axis=0) for p in pictures)
+        return [Detections(box, np.ones(self.count), np.ones(self.count, int), self.classes) for box in boxes]
+
+
+@pytest.mark.parametrize("blind", [False, True])
+def test_only_new_pictures_are_predicted_and_boxes_are_in_full_size_pixels(curated, tmp_path, blind):
+    images, detector = run_data(curated).images.head(8), HalfPicture(blind)
+    stored_detections(tmp_path, images.head(5), lambda: detector)
+    images = pd.concat([images, images.head(1).assign(id="twin")])
+    found = stored_detections(tmp_path, images, lambda: detector)
+    assert detector.shown == 8
+    assert sorted(found["image_id"]) == ([] if blind else sorted(images["id"]))
+    assert (found[["label", "x2", "y2"]] == ["smoke", 128, 96]).all(axis=None)
