@@ -48,7 +48,9 @@ def parse_layers(config: Config, makers: Mapping[str, Callable[..., nn.Module]])
     for index, (_, _, name, arguments) in enumerate(layer_rows(config)):
         if name in makers:
             stand_ins = [module for module in layers[index].modules() if isinstance(module, nn.Conv2d)]
-            made = [makers[name](conv.in_channels, conv.out_channels, *arguments[1:]) for conv in stand_ins]
+            width = stand_ins[0].out_channels
+            inputs = [stand_ins[0].in_channels] + [width] * (len(stand_ins) - 1)
+            made = [makers[name](in_channels, width, *arguments[1:]) for in_channels in inputs]
             put_layer(layers, index, made[0] if len(made) == 1 else nn.Sequential(*made))
     if "anchors" in config:
         widths = [branch[0].conv.in_channels for branch in layers[-1].cv2]

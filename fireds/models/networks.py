@@ -21,6 +21,7 @@ from fireds.models.losses.anchor_free import AnchorFreeLoss
 from fireds.models.losses.boxes import BoxLoss
 from fireds.models.losses.targets import Batch, Losses
 from fireds.models.parts import EDITS
+from fireds.models.plugins import explain
 from fireds.models.registry import ModelSpec, require_plugins
 from fireds.models.weight_matching import copy_matching_layers
 from fireds.workspace.schemas import CLASSES
@@ -46,10 +47,8 @@ def build_network(spec: ModelSpec, seed: int = 0, class_count: int = len(CLASSES
         except Exception as error:  # The user's layers and parts can raise anything.
             if isinstance(error, UserError) or not (spec.plugins or spec.user_config):
                 raise
-            raise UserError(
-                f"{spec.name} cannot be built: {type(error).__name__}: {error}. Check its layers' names, arguments "
-                "and widths."
-            ) from error
+            cause = explain(error, [plugin.path for plugin in require_plugins(spec)])
+            raise UserError(f"{spec.name} cannot be built. Check its layers' arguments and widths: {cause}") from error
 
 
 class Network(DetectionModel):
@@ -61,7 +60,6 @@ class Network(DetectionModel):
         _assemble(self, config, spec)
         self.box_loss = BoxLoss()
         self.added_losses = nn.ModuleDict()
-        self.largest_stride = 1
         head = self.model[-1]
         shapes = self.output_shapes()
         self.stride = head.stride = torch.tensor([_PROBE_SIZE / shapes[index][2] for index in head.f])
@@ -159,6 +157,8 @@ def _apply_parts(network: Network, spec: ModelSpec, seed: int) -> None:
     for part in spec.parts:
         if part.name in edits:
             edits[part.name](Editor(network, part.name, seed, [shape[1] for shape in shapes]), **dict(part.values))
+        elif part.name not in catalog.PARTS:  # The others are layouts.
+            raise UserError(f"{spec.name} has a part that this fireds does not know, {part.name}. Upgrade fireds.")
     if spec.plugins or spec.user_config:
         for index, (before, after) in enumerate(zip(shapes, network.output_shapes(), strict=True)):
             if before != after:

@@ -71,6 +71,13 @@ def load_plugin(path: Path | str) -> Plugin:
     return plugin
 
 
+def explain(error: Exception, files: list[Path]) -> str:
+    """An exception in one line, with the last place in the user's `files` that led to it."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) in files]
+    where = f"at line {frames[-1].lineno} of {frames[-1].filename}, " if frames else ""
+    return f"{where}{type(error).__name__}: {error}"
+
+
 def _run(source: str, path: Path, digest: str) -> ModuleType:
     module = ModuleType(f"fireds_plugin_{digest}")
     module.__file__ = str(path)
@@ -78,9 +85,7 @@ def _run(source: str, path: Path, digest: str) -> ModuleType:
     try:
         exec(compile(source, path, "exec"), vars(module))
     except Exception as error:  # The user's code can raise anything.
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        where = f" at line {lines[-1]}" if lines else ""
-        raise UserError(f"The plug-in {path} failed{where}. Mend this: {type(error).__name__}: {error}") from error
+        raise UserError(f"The plug-in {path} cannot be loaded. Mend this: {explain(error, [path])}") from error
     return module
 
 

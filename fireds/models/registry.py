@@ -79,6 +79,8 @@ def _expand(expression: str, folder: Path, seen: tuple[str, ...]) -> tuple[str |
         return first, _parse_parts(terms)
     if first in known_parts() and first not in named:
         raise UserError(f"{first} is a part, not a model. Put a base before it, as in yolov8n+{first}.")
+    if first.endswith((".pt", ".pth")):
+        raise UserError(f"{first} is a weights file. Give --model a name such as yolov8n, and --pretrained the file.")
     if first not in named:
         raise UserError(_unknown("model", first, named))
     if first in seen:

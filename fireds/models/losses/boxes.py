@@ -8,13 +8,15 @@ EPSILON = 1e-7
 
 
 def area(boxes: Tensor) -> Tensor:
-    return (boxes[..., 2] - boxes[..., 0]).clamp(min=0) * (boxes[..., 3] - boxes[..., 1]).clamp(min=0)
+    left, top, right, bottom = boxes.T
+    return (right - left).relu() * (bottom - top).relu()
 
 
 def intersection(one: Tensor, other: Tensor) -> Tensor:
-    width = torch.minimum(one[..., 2], other[..., 2]) - torch.maximum(one[..., 0], other[..., 0])
-    height = torch.minimum(one[..., 3], other[..., 3]) - torch.maximum(one[..., 1], other[..., 1])
-    return width.clamp(min=0) * height.clamp(min=0)
+    (left, top, right, bottom), (other_left, other_top, other_right, other_bottom) = one.T, other.T
+    width = right.minimum(other_right) - left.maximum(other_left)
+    height = bottom.minimum(other_bottom) - top.maximum(other_top)
+    return width.relu() * height.relu()
 
 
 def iou(one: Tensor, other: Tensor) -> Tensor:

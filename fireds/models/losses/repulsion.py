@@ -32,8 +32,11 @@ class RepulsionLoss(nn.Module):
     def _from_truths(self, matches: Matches, groups: Tensor) -> Tensor:
         """RepGT: how much each prediction covers of the other truth that it overlaps most."""
         boxes, truths = matches.boxes, matches.truths.boxes
-        box, truth = _pairs_in_groups(groups[matches.assigned], groups)
-        overlap = iou(boxes.detach()[box], truths[truth]) * (truth != matches.assigned[box])
+        ordered, order = groups.sort(stable=True)
+        own = groups[matches.assigned]
+        box, place = _pairs(torch.searchsorted(ordered, own), torch.searchsorted(ordered, own, right=True))
+        truth = order[place]
+        overlap = iou(_rows(boxes.detach(), box), _rows(truths, truth)) * (truth != matches.assigned[box])
         best = overlap.new_zeros(len(boxes)).scatter_reduce(0, box, overlap, "amax")
         candidates = torch.where(overlap == best[box], truth, 0)
         neighbours = truths[truth.new_zeros(len(boxes)).scatter_reduce(0, box, candidates, "amax")]
@@ -42,20 +45,22 @@ class RepulsionLoss(nn.Module):
 
     def _from_predictions(self, matches: Matches, groups: Tensor) -> Tensor:
         """RepBox: the mean over the overlapping pairs of predictions that aim at different truths."""
-        boxes, assigned = matches.boxes, matches.assigned
-        one, other = _pairs_in_groups(groups[assigned], groups[assigned])
-        rivals = assigned[one] < assigned[other]
-        one, other = one[rivals], other[rivals]
-        touching = intersection(boxes.detach()[one], boxes.detach()[other]) > 0
-        overlap = iou(boxes.index_select(0, one[touching]), boxes.index_select(0, other[touching]))
+        # In order of group and truth, a prediction's rivals run from the next truth's to the end of its group.
+        keys, order = (groups[matches.assigned] * len(groups) + matches.assigned).sort(stable=True)
+        boxes, own = matches.boxes[order], keys // len(groups)
+        one, other = _pairs(torch.searchsorted(keys, keys, right=True), torch.searchsorted(own, own, right=True))
+        touching = intersection(_rows(boxes.detach(), one), _rows(boxes.detach(), other)).nonzero()[:, 0]
+        overlap = iou(_rows(boxes, one[touching]), _rows(boxes, other[touching]))
         return smooth_ln(overlap, self.delta).sum() / (len(overlap) + EPSILON)
 
 
-def _pairs_in_groups(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-    """Every (i, j) with left[i] == right[j], without comparing the whole batch with itself."""
-    ordered, order = right.sort(stable=True)
-    starts = torch.searchsorted(ordered, left)
-    counts = torch.searchsorted(ordered, left, right=True) - starts
+def _pairs(starts: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
+    """Every (i, j) with starts[i] <= j < ends[i], so that the whole batch need not be compared with itself."""
+    counts = ends - starts
     rows = torch.repeat_interleave(counts)
-    first_of_row = counts.cumsum(0) - counts
-    return rows, order[torch.arange(len(rows), device=rows.device) + (starts - first_of_row)[rows]]
+    return rows, torch.arange(len(rows), device=rows.device) + (ends - counts.cumsum(0)).index_select(0, rows)
+
+
+def _rows(boxes: Tensor, indices: Tensor) -> Tensor:
+    """boxes[indices], with each coordinate contiguous, which is several times faster to compute on."""
+    return boxes.T.contiguous().gather(1, indices.expand(4, -1)).T
