@@ -16,7 +16,8 @@ from fireds.curate.output.pictures import reencode
 from fireds.errors import UserError
 from fireds.formats.boxes import upright_boxes
 from fireds.formats.dataset import UNLABELLED, UNSPLIT, Box, Dataset, Entry, Finding, LabelFormat, Sample
-from fireds.formats.folders import name_of, stem_of
+from fireds.formats.files import without_cycle_collection
+from fireds.formats.folders import name_of
 from fireds.formats.labelme import embedded_picture
 from fireds.formats.reading import read_dataset
 from fireds.formats.writing import WRITERS, unique_stems
@@ -44,12 +45,12 @@ class _Image(NamedTuple):
     entry: Entry
     header: ImageHeader
     boxes: list[Box] | None
+    split: str
+    stem: str
+    suffix: str
 
-    @property
-    def split(self) -> str:
-        return self.entry.split or UNSPLIT
 
-
+@without_cycle_collection()
 def convert(
     path: Path,
     out: Path,
@@ -133,11 +134,12 @@ def _as_stated(dataset: Dataset) -> list[_Image]:
 
 
 def _with_boxes(entry: Entry, header: ImageHeader, dataset: Dataset) -> _Image:
-    if not entry.labels:
-        return _Image(entry, header, None)
-    boxes, findings = upright_boxes(entry.labels, *header)
+    boxes, findings = upright_boxes(entry.labels, *header) if entry.labels else (None, [])
     dataset.findings += findings
-    return _Image(entry, header, boxes)
+    stem, _, suffix = name_of(entry.path).rpartition(".")
+    if not stem or not suffix.isalnum():  # A label file may name its image without a suffix.
+        stem, suffix = name_of(entry.path), "jpg"
+    return _Image(entry, header, boxes, entry.split or UNSPLIT, stem, ".jpg" if entry.embedded else f".{suffix}")
 
 
 def _why_nothing(dataset: Dataset, path: Path) -> str:
@@ -186,13 +188,7 @@ def _write(
 
 
 def _stems(images: Sequence[_Image]) -> list[str]:
-    tags = [fingerprint(image.entry.path)[:8] for image in images]
-    return unique_stems((stem_of(image.entry.path) for image in images), tags)
-
-
-def _suffix(image: _Image) -> str:
-    suffix = name_of(image.entry.path).removeprefix(stem_of(image.entry.path))
-    return suffix if suffix[1:].isalnum() and not image.entry.embedded else ".jpg"
+    return unique_stems([image.stem for image in images], lambda position: fingerprint(images[position].entry.path)[:8])
 
 
 def _names_for_labels(images: list[_Image], to: LabelFormat, findings: list[Finding]) -> list[str]:
@@ -203,11 +199,11 @@ def _names_for_labels(images: list[_Image], to: LabelFormat, findings: list[Find
     names = [""] * len(images)
     for positions in groups.values():
         for position, stem in zip(positions, _stems([images[p] for p in positions]), strict=True):
-            path = images[position].entry.path
-            names[position] = stem + _suffix(images[position])
-            if stem != stem_of(path):
+            image = images[position]
+            names[position] = stem + image.suffix
+            if stem != image.stem:
                 message = f"Its labels call it {names[position]}, as its own name is taken or not portable."
-                findings.append(Finding(path, None, "renamed", message))
+                findings.append(Finding(image.entry.path, None, "renamed", message))
     return names
 
 
@@ -216,7 +212,7 @@ def _copy_pictures(folder: OutputFolder, to: LabelFormat, dataset: Dataset, imag
 
     def copy(job: tuple[_Image, str]) -> str:
         image, stem = job
-        source, suffix = f"{dataset.root}/{image.entry.path}", _suffix(image)
+        source, suffix = f"{dataset.root}/{image.entry.path}", image.suffix
         content = embedded_picture(source) if image.entry.embedded else None
         if content and content.startswith(b"\x89PNG"):
             suffix = ".png"

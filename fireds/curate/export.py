@@ -133,7 +133,9 @@ def _write(
         raise UserError(f"--resize is the longest side in pixels, and cannot be {resize}.")
     writer = WRITERS[label_format]
     stems = (os.path.splitext(os.path.basename(path))[0] for path in images["path"].tolist())  # noqa: PTH119, PTH122
-    images = images.assign(split=images["split"].fillna(UNSPLIT), stem=unique_stems(stems, images["id"].tolist()))
+    images = images.assign(
+        split=images["split"].fillna(UNSPLIT), stem=unique_stems(stems, images["id"].tolist().__getitem__)
+    )
     jobs = list(map(_Job._make, zip(*(images[column].tolist() for column in _Job._fields), strict=True)))
     paths = list(map_on_all_cores(lambda job: _write_picture(folder, writer, job, resize), jobs, "Exporting"))
 

@@ -34,6 +34,9 @@ def upright_boxes(
         x1, y1, x2, y2 = raw.x1 * scale_x, raw.y1 * scale_y, raw.x2 * scale_x, raw.y2 * scale_y
         if turned:
             x1, y1, x2, y2 = _turn(x1, y1, x2, y2, width, height, orientation)
+        if 0 <= x1 < x2 <= width and 0 <= y1 < y2 <= height and (box := Box(name, x1, y1, x2, y2)) not in boxes:
+            boxes[box] = None
+            continue
         box = Box(name, max(0.0, x1), max(0.0, y1), min(x2, float(width)), min(y2, float(height)))
         if x2 <= x1 or y2 <= y1:
             note(raw.line, "empty-box", f"{_describe(name, x1, y1, x2, y2)} has no area; it is left out.")

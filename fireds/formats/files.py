@@ -1,9 +1,11 @@
 """Reading label files within limits, and the values that every format has."""
 
+import gc
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from math import isfinite
 from typing import TYPE_CHECKING, Any
@@ -16,7 +18,10 @@ MAX_NAMES_BYTES = MEGABYTE
 MAX_LABEL_BYTES = 8 * MEGABYTE  # One image's YOLO or VOC file.
 MAX_LABELME_BYTES = 64 * MEGABYTE  # It may hold the picture.
 MAX_LIST_BYTES = 64 * MEGABYTE
-MAX_DOCUMENT_BYTES = 512 * MEGABYTE  # COCO and CVAT.
+MAX_DOCUMENT_BYTES = 256 * MEGABYTE  # COCO and CVAT.
+
+_CHUNK_BYTES = 1 << 16
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 # What reading a value of the wrong type or shape out of a parsed file raises.
 MALFORMED = (ValueError, TypeError, LookupError, OverflowError)
@@ -31,19 +36,38 @@ class UnreadableFileError(Exception):
         self.line = line
 
 
+@contextmanager
+def without_cycle_collection() -> Iterator[None]:
+    """Labels are millions of small objects that all stay alive; the collector would go over them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def read_bytes(path: str, limit: int) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (building a Path costs as much as the read)
-            if os.fstat(file.fileno()).st_size > limit:
+        # A file object costs more than reading a small label file does.
+        file = os.open(path, _READ_ONLY)
+        try:
+            parts = [os.read(file, _CHUNK_BYTES)]
+            if len(parts[0]) == _CHUNK_BYTES and os.fstat(file).st_size > limit:
                 raise UnreadableFileError(f"it is larger than the limit of {limit // MEGABYTE} MB")
-            return file.read()
+            while parts[-1]:
+                parts.append(os.read(file, _CHUNK_BYTES))
+            return b"".join(parts)
+        finally:
+            os.close(file)
     except OSError as error:
         raise UnreadableFileError(error.strerror or str(error)) from error
 
 
 def read_text(path: str, limit: int) -> str:
     try:
-        return read_bytes(path, limit).decode("utf-8-sig")
+        return read_bytes(path, limit).decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         raise UnreadableFileError("it is not UTF-8 text; save it as UTF-8") from error
 
@@ -97,7 +121,7 @@ def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
         width, height = numbers((width, height))
     except MALFORMED:
         return None
-    return (width, height) if width >= 1 and height >= 1 else None
+    return (width, height) if 1 <= width < 1e7 and 1 <= height < 1e7 else None
 
 
 def one_line(text: str) -> str:

@@ -64,7 +64,7 @@ def list_files(root: Path, folders: Iterable[str] | None = None) -> Listing:
             message = f"The folder cannot be read: {error.strerror}."
             listing.findings.append(Finding(folder or ".", None, "unreadable-folder", message))
             continue
-        if folder and "workspace.json" in entries and "tables" in entries:
+        if folder and "workspace.json" in entries and entries.keys() & {"tables", "workspace.lock"}:
             continue
         if folder and EXPORT_RECORD in entries:
             listing.exports.append(folder)

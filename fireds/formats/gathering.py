@@ -1,6 +1,7 @@
 """Telling what each text, XML, JSON and YAML file of a dataset is, and parsing it."""
 
 import os
+import re
 from collections.abc import Callable, Iterable
 
 from fireds.formats import coco, cvat, labelme, lists, voc, yolo
@@ -20,6 +21,9 @@ from fireds.formats.files import (
 from fireds.formats.folders import Listing, folder_of, lineage, stem_of
 from fireds.formats.pairing import ImageIndex
 from fireds.progress import track
+
+# These need not be labels even beside a picture of the same name.
+_NAMESAKES = ("classes.txt", "labels.txt", "train.txt", "val.txt", "valid.txt", "test.txt")
 
 
 class LabelFiles:
@@ -65,8 +69,11 @@ class LabelFiles:
         folders = {place for folder in set(map(folder_of, self._listing.files["image"])) for place in lineage(folder)}
         present = folders.union(self._text_pairs)
         self.described_places |= lists.described_places(folder_of(path), description.splits, present)
-        self._dataset.licence = _joined(self._dataset.licence, description.licence)
-        self._dataset.url = _joined(self._dataset.url, description.url)
+        self._credit(description.licence, description.url)
+
+    def _credit(self, licence: str | None, url: str | None) -> None:
+        self._dataset.licence = _joined(self._dataset.licence, licence)
+        self._dataset.url = _joined(self._dataset.url, url)
 
     def _read_names(self, path: str) -> None:
         self.class_files.add(path, yolo.parse_names(read_text(self._prefix + path, MAX_NAMES_BYTES)))
@@ -74,13 +81,16 @@ class LabelFiles:
     def _read_text(self, path: str) -> None:
         if images := self._text_pairs[path]:
             text = read_text(self._prefix + path, MAX_LABEL_BYTES)
-            # A picture may happen to be called classes.jpg or train.jpg.
-            if not (is_class_file(path) or stem_of(path) in _LIST_STEMS) or yolo.looks_like_labels(text):
-                self.singles.append((Entry("", labels=yolo.parse(text, path)), images))
+            if not path.endswith(_NAMESAKES) or yolo.looks_like_labels(text):
+                self.singles.append((Entry("", None, yolo.parse(text, path)), images))
                 return
         if is_class_file(path):
             self._read_names(path)
             return
+        if path.endswith("README.dataset.txt"):  # Roboflow's, whatever the format.
+            text = read_text(self._prefix + path, MAX_NAMES_BYTES)
+            licence, url = (re.search(pattern, text, re.MULTILINE) for pattern in ("^License: (.+)", r"^(https://\S+)"))
+            self._credit(licence[1].strip() if licence else None, url[1] if url and not self._dataset.url else None)
         if stem_of(path).lower().startswith(("readme", "licen")):
             self._dataset.other_files.append(path)
             return
@@ -129,9 +139,6 @@ class LabelFiles:
             if not images and len(stated := self._index.resolve(entries[path].path, path)) == 1:
                 images = [image for image in stated if image not in taken]
             self.singles.append((entries[path], images))
-
-
-_LIST_STEMS = ("train", "val", "valid", "test")
 
 
 def _joined(known: str | None, new: str | None) -> str | None:

@@ -62,11 +62,11 @@ def image_path(split: str, name: str) -> str:
 
 def label_files(samples: Sequence[Sample], classes: Sequence[str]) -> Iterator[tuple[str, bytes]]:
     for sample in samples:
-        shapes = [
+        shapes: list[dict[str, Any]] = [
             {"label": label, "points": [[x1, y1], [x2, y2]], "group_id": None, "shape_type": "rectangle", "flags": {}}
             for label, x1, y1, x2, y2 in sample.boxes
         ]
-        content = {
+        content: dict[str, Any] = {
             "version": "5.0.1",
             "flags": {},
             "shapes": shapes,

@@ -1,6 +1,7 @@
 """Reading a dataset of any layout: its images, with their labels and official splits."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import cache
@@ -10,7 +11,7 @@ from fireds.errors import UserError
 from fireds.formats import lists
 from fireds.formats.choosing import choose_labels, choose_split
 from fireds.formats.dataset import EXPORT_RECORD, Dataset, Document, Entry, Finding, LabelFormat, Labels
-from fireds.formats.files import MALFORMED, MAX_NAMES_BYTES
+from fireds.formats.files import MALFORMED, MAX_NAMES_BYTES, without_cycle_collection
 from fireds.formats.folders import (
     Listing,
     folder_of,
@@ -25,7 +26,10 @@ from fireds.formats.folders import (
 from fireds.formats.gathering import LabelFiles
 from fireds.formats.pairing import ImageIndex
 
+_MAY_HOLD_LABELS = re.compile(r"(annot|label|box).*\.(csv|tsv|txt|jsonl|mat)$|\.tfrecord$", re.IGNORECASE)
 
+
+@without_cycle_collection()
 def read_dataset(
     root: Path,
     *,
@@ -62,13 +66,15 @@ def read_dataset(
     if only is not None:
         _keep_only(dataset, set(only))
 
-    used = Counter(entry.labels.format for entry in dataset.images + dataset.missing_images if entry.labels)
+    used = Counter(entry.labels.format for entry in dataset.images or dataset.missing_images if entry.labels)
     dataset.formats = [name for name, _ in used.most_common()]
     if label_format and label_format not in used:
         found = f" It has: {', '.join(dataset.formats)}." if used else ""
         raise UserError(f"{root} has no {label_format} labels to choose with --label-format.{found}")
     if classes and used and LabelFormat.YOLO not in used:
         dataset.notices.append("--classes names YOLO's class numbers; these labels have names of their own.")
+    if not used and (unread := next(filter(_MAY_HOLD_LABELS.search, dataset.other_files), None)):
+        dataset.notices.append(f"If {unread} holds labels, they are not YOLO, VOC, COCO, LabelMe or CVAT: not read.")
     dataset.unknown_classes = _unknown_classes(root)
     dataset.notices = list(dict.fromkeys(dataset.notices))
     return dataset

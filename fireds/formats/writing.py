@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 from fireds.formats import coco, cvat, labelme, voc, yolo
@@ -12,7 +12,15 @@ from fireds.formats.files import UNPRINTABLE
 
 _UNPORTABLE = re.compile(r'[<>:"/\\|?*]|' + UNPRINTABLE.pattern)
 # Names that Windows or a labelling tool has another use for.
-_RESERVED = re.compile(r"classes|con|prn|aux|nul|com\d|lpt\d")
+_RESERVED = {
+    "classes",
+    "con",
+    "prn",
+    "aux",
+    "nul",
+    *(f"{port}{digit}" for port in ("com", "lpt") for digit in range(10)),
+}
+_PLAIN = re.compile(r"[\w-][\w.-]{0,200}", re.ASCII)
 _MAX_STEM_BYTES = 230
 
 
@@ -33,18 +41,17 @@ WRITERS: dict[LabelFormat, Writer] = {
 }
 
 
-def unique_stems(stems: Iterable[str], tags: Iterable[str]) -> list[str]:
+def unique_stems(stems: Iterable[str], tag_at: Callable[[int], str]) -> list[str]:
     """The stems as they are, but for those that would clash on any file system: these get their tag appended."""
-    portable = [_portable(stem) for stem in stems]
-    keys = [unicodedata.normalize("NFC", stem).casefold() for stem in portable]
+    unique = [stem if _PLAIN.fullmatch(stem) else _portable(stem) for stem in stems]
+    keys = [unicodedata.normalize("NFC", stem).casefold() for stem in unique]
     uses = Counter(keys)
-    taken, unique = set(keys), []
-    for stem, key, tag in zip(portable, keys, tags, strict=True):
-        if uses[key] > 1 or _RESERVED.fullmatch(key):
-            while key in taken:
-                stem, key = f"{stem}_{tag}", f"{key}_{tag}"
-            taken.add(key)
-        unique.append(stem)
+    for position, key in enumerate(keys):
+        if uses[key] > 1 or key in _RESERVED:
+            suffix = f"_{tag_at(position)}"
+            while key in uses:
+                unique[position], key = unique[position] + suffix, key + suffix
+            uses[key] = 1
     return unique
 
 

@@ -136,6 +136,17 @@ def test_a_data_yaml_yields_to_the_folders_that_are_there(tmp_path):
     assert (found.splits, found.findings, found.dataset.licence) == ({"train/images/0.jpg": "train"}, [], "CC0")
 
 
+def test_roboflows_readme_gives_the_licence(tmp_path):
+    text = "# fire\r\nhttps://universe.roboflow.com/a/b\r\n\r\nLicense: CC BY 4.0\r\n"
+    dataset = read(tmp_path, {"a.jpg": JPEG, "README.dataset.txt": text}).dataset
+    assert (dataset.licence, dataset.url) == ("CC BY 4.0", "https://universe.roboflow.com/a/b")
+
+
+def test_labels_of_an_unknown_format_are_mentioned(tmp_path):
+    found = read(tmp_path, {"a.jpg": JPEG, "_annotations.csv": "a.jpg,fire,1,2,3,4"})
+    assert "_annotations.csv" in found.dataset.notices[0]
+
+
 def test_two_formats_that_disagree(tmp_path):
     files = {"classes.txt": NAMES, "a.jpg": JPEG, "a.txt": ROW, "a.xml": voc(SMOKE)}
     files |= {"b.jpg": JPEG, "b.txt": ROW, "b.xml": voc(("fire", 21, 11, 60, 50))}

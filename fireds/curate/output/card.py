@@ -33,8 +33,8 @@ def opening(label_format: LabelFormat, classes: Sequence[str], samples: Sequence
     )
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str | int]]) -> str:
-    cells = ([f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows)
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = ([f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows)
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *cells])
 
 

@@ -94,7 +94,7 @@ def _is_disposable(path: str) -> bool:
 
 
 def _stamps(folder: Path | str, prefix: str = "") -> dict[str, list[int]]:
-    stamps = {}
+    stamps: dict[str, list[int]] = {}
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
