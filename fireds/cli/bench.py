@@ -1,11 +1,11 @@
 """`fireds bench`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fireds.cli.common import DEFAULT_WORKSPACE, FormatOption, WorkspaceOption, say, workspace_at
+from fireds.cli.common import DEFAULT_WORKSPACE, FormatOption, WorkspaceOption, print_table, say, workspace_at
 from fireds.cli.train import (
     DEFAULT_MODEL,
     MODEL_HELP,
@@ -19,6 +19,9 @@ from fireds.cli.train import (
     resolve_models,
 )
 from fireds.present.tables import TableFormat
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 commands = typer.Typer()
 
@@ -72,9 +75,20 @@ def bench(
         seed=seed,
         pretrained=pretrained,
     )
-    print_report(result.table, library.SHOWN, result.notes, table_format)
+    print_bench(result.table, result.notes, table_format)
     say(f"Wrote {result.parquet} and {result.parquet.with_suffix('.md').name}.", table_format)
     if result.table["trained"].all():
         say("Next: compare with a baseline by adding: --model yolov8n --train", table_format)
     else:
         say("Next: for accuracy, ingest labelled images if you have not, and add --train", table_format)
+
+
+def print_bench(table: "pd.DataFrame", notes: list[str], table_format: TableFormat) -> None:
+    from fireds.experiments.bench import ACCURACY_COLUMNS, SPEED_COLUMNS
+
+    first_columns = SPEED_COLUMNS
+    if table_format is TableFormat.TABLE:  # One table would be wider than a terminal.
+        print_table(table[SPEED_COLUMNS])
+        say("")
+        first_columns = ["model"]
+    print_report(table, [*first_columns, *ACCURACY_COLUMNS], notes, table_format)

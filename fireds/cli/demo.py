@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
+from fireds.cli.bench import print_bench
 from fireds.cli.common import FormatOption, say, workspace_at
-from fireds.cli.train import DeviceOption, print_evaluation, print_report
+from fireds.cli.train import DeviceOption, print_evaluation
 from fireds.present.tables import TableFormat
 
 commands = typer.Typer()
@@ -28,7 +29,6 @@ def demo(
     table_format: FormatOption = TableFormat.TABLE,
 ) -> None:
     """Run every stage on a small synthetic dataset. Needs no download."""
-    from fireds.experiments.bench import SHOWN
     from fireds.experiments.demo import pipeline
     from fireds.models.training.settings import DEMO_SETTINGS
 
@@ -37,7 +37,7 @@ def demo(
         lambda line: say(line, table_format),
         settings=DEMO_SETTINGS.changed(device=device),
     )
-    print_report(result.bench.table, SHOWN, result.bench.notes[:1], table_format)
+    print_bench(result.bench.table, result.bench.notes[:1], table_format)
     if table_format is TableFormat.TABLE:
         say("\nfireds eval --model yolo-ar")
         print_evaluation(result.evaluation, table_format)

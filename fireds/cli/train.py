@@ -139,7 +139,10 @@ def resolve_models(names: list[str], plugins: list[Path] | None) -> list["ModelS
 
 def print_report(rows: "pd.DataFrame", shown: list[str], notes: list[str], table_format: TableFormat) -> None:
     """People get the `shown` columns, and programs all of them."""
-    print_table(rows if table_format in (TableFormat.CSV, TableFormat.JSON) else rows[shown], table_format)
+    from fireds.experiments.results import with_caveats
+
+    for_programs = table_format in (TableFormat.CSV, TableFormat.JSON)
+    print_table(rows if for_programs else rows[with_caveats(shown, rows)], table_format)
     say("\n".join(notes), table_format)
 
 

@@ -16,7 +16,7 @@ from fireds.experiments.data import scoring_data
 from fireds.experiments.demo.pictures import numbered_scene
 from fireds.experiments.evaluation import evaluate_runs
 from fireds.experiments.memory import peak_memory_mb
-from fireds.experiments.results import results_path, write_results
+from fireds.experiments.results import results_path, with_caveats, write_results
 from fireds.experiments.runs import Run, installed_versions, list_runs, versions_text
 from fireds.experiments.scoring import METRICS
 from fireds.experiments.speed import WARMUP_PASSES, Contender, describe_hardware, time_detectors
@@ -29,10 +29,11 @@ from fireds.workspace.store import Workspace
 
 PROTOCOL_IMGSZ = 640
 PROTOCOL_IMAGES = 1000
-SHOWN = [
-    *("model", "status", "params", "gflops", "fps", "latency_ms", "latency_p95_ms", "peak_memory_mb", "streams_25fps"),
-    *("map50", "map50_95", "f1", "false_alarm_rate", "accuracy_imgsz"),
+SPEED_COLUMNS = [
+    *("model", "params", "gflops", "fps", "latency_ms", "latency_p95_ms"),
+    *("preprocess_ms", "forward_ms", "nms_ms", "peak_memory_mb", "streams_25fps"),
 ]
+ACCURACY_COLUMNS = ["status", "accuracy_imgsz", *("map50", "map50_95", "precision", "recall", "f1", "false_alarm_rate")]
 _GENERATED_PICTURES = 100
 
 
@@ -103,7 +104,9 @@ def bench(
     counts = [name for name in table if any(isinstance(row.get(name), int | np.integer) for row in rows)]
     table = table.astype(dict.fromkeys(counts, "Int64") | {"trained": bool})
     notes = [_describe_timing(rows[0]), *status_notes, *accuracy_notes]
-    write_results(path, table, "Size, speed and accuracy", SHOWN, notes)
+    write_results(
+        path, table, "Size, speed and accuracy", with_caveats([*SPEED_COLUMNS, *ACCURACY_COLUMNS], table), notes
+    )
     return BenchResult(table, notes, path)
 
 
@@ -151,6 +154,7 @@ def _status(workspace: Workspace, spec: ModelSpec, is_scored: bool) -> tuple[str
 def _describe_timing(row: dict[str, Any]) -> str:
     return (
         f"Timed end to end (pre-processing, forward pass and NMS) on {row['timed_images']:,} {row['timed_on']} images: "
-        f"batch 1, {row['imgsz']} pixels, {row['numeric_precision']}, {row['warmup']} warm-up passes, "
+        f"batch 1, {row['imgsz']} pixels on the longer side, {row['numeric_precision']}, "
+        f"{row['warmup']} warm-up passes, "
         f"on {row['device']} ({row['hardware']}, threads: {row['threads']})."
     )

@@ -12,6 +12,13 @@ from fireds.present.tables import escape_markdown, to_markdown
 from fireds.workspace.files import write_atomically
 from fireds.workspace.store import Workspace
 
+_CAVEATS = ("leak_rate", "seen_left_out", "partly_labelled_left_out")
+
+
+def with_caveats(shown: Sequence[str], rows: pd.DataFrame) -> list[str]:
+    """The columns to show, and after them any without which these rows would mislead."""
+    return [*shown, *(name for name in _CAVEATS if name in rows and rows[name].gt(0).any())]
+
 
 def results_path(workspace: Workspace, name: str, out: Path | None = None) -> Path:
     """Where the Parquet file goes: `out` if it names a file, or else a new name in it or in the workspace's results.
