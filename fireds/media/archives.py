@@ -1,7 +1,7 @@
 """Unpacking zip and tar archives: plain files only, inside one folder, up to a limit."""
 
 import errno
-import gzip
+import io
 import lzma
 import posixpath
 import shutil
@@ -25,7 +25,7 @@ MAX_MEMBERS = 2_000_000
 MAX_GROWTH = 100
 ALWAYS_ALLOWED_BYTES = 256 << 20
 
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, EOFError)
+_DAMAGE = (zipfile.BadZipFile, UnicodeDecodeError, tarfile.TarError, zlib.error, OSError, lzma.LZMAError, EOFError)
 _NAME_ERRORS = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
 _ENCRYPTED = 0x1
 _MAX_TAR_PADDING = 16 << 20
@@ -50,6 +50,8 @@ def unpack(archive: Path, folder: Path) -> list[tuple[str, str]]:
             if reason := _write(member, folder):
                 left_out.append((member.name.encode(errors="replace").decode(), reason))
     except _DAMAGE as error:
+        if getattr(error, "errno", None):  # The disk's fault; the decompressors' errors have no number.
+            raise
         raise UserError(f"{archive} is damaged or incomplete ({error}). Download it again.") from error
     except NotImplementedError as error:
         raise UserError(f"{archive} cannot be unpacked ({error}). Unpack it yourself and ingest the folder.") from error
@@ -92,13 +94,13 @@ def _tar_members(archive: Path, folder: Path) -> Iterator[_Member]:
             elif not entry.isdir():
                 yield _Member(entry.name, entry.size, partial(opened.extractfile, entry) if entry.isfile() else None)
         # tarfile takes a damaged header for the end, and gzip checks its sum only when it is read to the end.
-        padding = opened.fileobj.read(_MAX_TAR_PADDING)  # type: ignore[union-attr]
+        padding = opened.fileobj.read(_MAX_TAR_PADDING)
         if not padding or padding.strip(b"\0"):
             raise tarfile.ReadError("it has no proper end")
     for link in links:  # A link to a file of the archive becomes a copy of it.
         target = _inside(folder, posixpath.join(posixpath.dirname(link.name) if link.issym() else "", link.linkname))
         if target and target.is_file():
-            yield _Member(link.name, target.stat().st_size, partial(target.open, "rb"))
+            yield _Member(link.name, target.stat().st_size, partial(io.FileIO, target))
         else:
             yield _Member(link.name, 0, None)
 
@@ -120,7 +122,7 @@ def _write(member: _Member, folder: Path) -> str | None:
             target.parent.mkdir(parents=True, exist_ok=True)
             with target.open("xb") as file:
                 shutil.copyfileobj(content, file)
-    except zipfile.BadZipFile as error:  # A zip's other members do not depend on this one.
+    except (zipfile.BadZipFile, UnicodeDecodeError) as error:  # A zip's other members do not depend on this one.
         target.unlink(missing_ok=True)
         return f"it is damaged ({error})"
     except OSError as error:

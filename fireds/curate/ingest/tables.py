@@ -46,7 +46,7 @@ def store_sources(change: Change, sources: dict[str, Source]) -> None:
 
 def forget(change: Change, name: str) -> None:
     images = change.read(IMAGES)
-    ids = images.loc[images["source"] == name, "id"]
+    ids = images.loc[images["source"] == name, "id"].tolist()
     for table, column, values in [
         (IMAGES, "source", [name]),
         (FINDINGS, "source", [name]),
@@ -73,7 +73,7 @@ def _findings_of(origin: Origin, origins: list[Origin], paths: pd.Series) -> pd.
 
     own = under(origin.path)
     for other in origins:
-        if len(other.path) > len(origin.path):
+        if other.path.startswith(origin.path + os.sep):
             own &= ~under(other.path)
     return own
 
