@@ -23,7 +23,8 @@ _COMMON: dict[str, Value] = {
 AR_SETTINGS = _COMMON | {"epochs": 200, "degrees": 10.0}  # The paper rotates, but does not say how far.
 FIRE_SETTINGS = _COMMON | {"epochs": 300, "patience": 50}
 FDY_SETTINGS = _COMMON | {"epochs": 60}
-DETR_SETTINGS = FIRE_SETTINGS | {"optimizer": "AdamW", "lr0": 0.0001, "momentum": 0.9, "weight_decay": 0.0001}
+_ADAMW: dict[str, Value] = {"optimizer": "AdamW", "lr0": 0.0001, "momentum": 0.9, "weight_decay": 0.0001}
+DETR_SETTINGS = FIRE_SETTINGS | _ADAMW  # RT-DETR's own optimiser.
 
 # What a part can need of a base, in words that finish "it needs ...".
 YOLO_HEAD = "a YOLO head"

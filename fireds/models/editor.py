@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from ultralytics.nn.modules import Bottleneck
 
 from fireds.errors import UserError
 from fireds.models.layers import put_layer
@@ -61,7 +62,7 @@ class Editor:
 
     def replace_bottlenecks(self, kind: type[nn.Module], make: Callable[[int, bool], nn.Module]) -> None:
         """Puts `make(channels, shortcut)` in the place of each bottleneck of every C2f, or every C3."""
-        found = [
+        found: list[tuple[int, Any]] = [
             (index, block)
             for index, layer in enumerate(self.network.model)
             for block in layer.modules()
@@ -72,6 +73,8 @@ class Editor:
         for index, block in found:
             self._reseed(index)
             for position, old in enumerate(block.m):
+                if not isinstance(old, Bottleneck):
+                    raise UserError(f"The part {self._part} and another part both replace the bottlenecks. Choose one.")
                 block.m[position] = make(old.cv1.conv.in_channels, old.add)
 
     def set_box_loss(self, loss: BoxLoss) -> None:

@@ -69,7 +69,7 @@ class Network(DetectionModel):
     def output_shapes(self) -> list[torch.Size]:
         """Of every layer before the head, for a small picture."""
         outputs: list[Tensor] = []
-        x = torch.zeros(1, 3, _PROBE_SIZE, _PROBE_SIZE)
+        x: Any = torch.zeros(1, 3, _PROBE_SIZE, _PROBE_SIZE)
         self.eval()
         with torch.no_grad():
             for layer in self.model[:-1]:

@@ -27,7 +27,7 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9_-]*")
 @dataclass(frozen=True)
 class Plugin:
     path: Path
-    digest: str  # Of its source.
+    digest: str  # Of its source, and that of the files beside it that it imports.
     parts: Mapping[str, catalog.Part]
     edits: Mapping[str, Callable[..., None]]
     layers: Mapping[str, Callable[..., Any]]
@@ -50,11 +50,8 @@ def load_plugin(path: Path | str) -> Plugin:
         source = decode_source(path.read_bytes())
     except (SyntaxError, UnicodeDecodeError) as error:
         raise UserError(f"Python cannot read the plug-in {path}: {error}. Save it as UTF-8.") from error
-    digest = fingerprint(source)
-    if path in _loaded and _loaded[path].digest == digest:
-        return _loaded[path]
-
-    module = _run(source, path, digest)
+    module, imported = _run(source, path)
+    digest = fingerprint([source, *(decode_source(file.read_bytes()) for file in imported)])
     edits = _declared(module, "PARTS", callable, "a function")
     plugin = Plugin(
         path,
@@ -78,15 +75,36 @@ def explain(error: Exception, files: list[Path]) -> str:
     return f"{where}{type(error).__name__}: {error}"
 
 
-def _run(source: str, path: Path, digest: str) -> ModuleType:
-    module = ModuleType(f"fireds_plugin_{digest}")
+def _run(source: str, path: Path) -> tuple[ModuleType, list[Path]]:
+    """The module, and the files that it imported from its own folder, as a script could."""
+    module = ModuleType(f"fireds_plugin_{fingerprint(source)}")
     module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # Dataclasses and pickle look a class up by its module.
+    sys.modules[module.__name__] = module  # Dataclasses look a class up by its module.
+    known, search_path = set(sys.modules), list(sys.path)
+    sys.path.append(str(path.parent))  # Last, so that a neighbour such as select.py hides no library.
     try:
         exec(compile(source, path, "exec"), vars(module))
     except Exception as error:  # The user's code can raise anything.
         raise UserError(f"The plug-in {path} cannot be loaded. Mend this: {explain(error, [path])}") from error
-    return module
+    finally:
+        sys.path[:] = search_path
+        neighbours = _forget_neighbours(sorted(set(sys.modules) - known), path.parent)
+    return module, neighbours
+
+
+def _forget_neighbours(names: list[str], folder: Path) -> list[Path]:
+    """Their files. Forgotten, they are imported anew by the next load, which so sees any edit."""
+    files = {
+        name: Path(str(getattr(sys.modules[name], "__file__", ""))) for name in names if not name.startswith("fireds")
+    }
+    own = {
+        name: file
+        for name, file in files.items()
+        if file.suffix == ".py" and file.with_suffix("").is_relative_to(folder.joinpath(*name.split(".")))
+    }
+    for name in own:
+        del sys.modules[name]
+    return list(own.values())
 
 
 def _declared(module: ModuleType, table: str, is_valid: Callable[[Any], bool], wanted: str) -> dict[str, Any]:
@@ -113,7 +131,7 @@ def _check_names(plugin: Plugin, others: list[Plugin]) -> None:
     for name in [*plugin.parts, *plugin.models]:
         if not _NAME.fullmatch(name):
             raise UserError(f"Rename {name!r} in {plugin.path}: use small letters, digits, - and _.")
-    for kind, built_in in [("parts", catalog.PARTS), ("models", catalog.MODELS), ("layers", {})]:
-        taken = set(built_in).union(*(getattr(other, kind) for other in others))
+    for kind, built_in in [("parts", set(catalog.PARTS)), ("models", set(catalog.MODELS)), ("layers", set())]:
+        taken = built_in.union(*(getattr(other, kind) for other in others))
         if clashes := sorted(taken.intersection(getattr(plugin, kind))):
             raise UserError(f"Rename {', '.join(clashes)} in {plugin.path}: that name is taken.")

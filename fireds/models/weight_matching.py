@@ -27,7 +27,7 @@ def copy_matching_layers(source: State, network: nn.Module) -> tuple[int, int]:
     offered = _layers(source)
     # A layout such as P6 renumbers the layers. The source may have that layout, or the stock one.
     stock_numbers = getattr(network, "yaml", {}).get("stock_layers", {})
-    pairs = max((_pairs(own, offered, numbers) for numbers in ({}, stock_numbers)), key=len)
+    pairs = max(_pairs(own, offered, {}), _pairs(own, offered, stock_numbers), key=len)
     with torch.no_grad():
         for layer, weights in pairs:
             for name, tensor in layer.items():

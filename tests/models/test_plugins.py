@@ -47,6 +47,16 @@ def test_identity_follows_the_source_not_the_file(plugin):
     assert resolve("yolo-ar").identity == stock
 
 
+def test_identity_follows_the_files_that_a_plugin_imports(plugin):
+    main, identities = plugin("from my_blocks import PARTS, MODELS"), set()
+    for source in (DOCUMENTED, DOCUMENTED, DOCUMENTED.replace("ReLU", "Hardswish")):
+        plugin(source, "my_blocks.py")
+        load_plugin(main)
+        identities.add(resolve("se-yolo").identity)
+    assert len(identities) == 2
+    assert "Hardswish" in str(build_network(resolve("se-yolo")))
+
+
 def test_a_stored_spec_never_runs_its_plugin(plugin):
     load_plugin(plugin(DOCUMENTED))
     stored = resolve("se-yolo").to_json()

@@ -48,8 +48,8 @@ class DySample(nn.Module):
         scope = 0.25 if self.scope is None else 0.5 * self.scope(x).sigmoid()
         # Half precision is too coarse for positions.
         dx, dy = F.pixel_shuffle(self.offset(x) * scope, 2).float().chunk(2, 1)
-        across = (torch.arange(2 * width, device=x.device) + 0.5 + 2 * dx) / width - 1
-        down = (torch.arange(2 * height, device=x.device)[:, None] + 0.5 + 2 * dy) / height - 1
+        columns, rows = (torch.arange(2 * size, device=x.device).float() + 0.5 for size in (width, height))
+        across, down = (columns + 2 * dx) / width - 1, (rows[:, None] + 2 * dy) / height - 1
         grid = torch.stack([across, down], -1).flatten(0, 1)
         groups = x.float().reshape(batch * self.GROUPS, -1, height, width)
         y = F.grid_sample(groups, grid, padding_mode="border", align_corners=False)
