@@ -231,7 +231,7 @@ def _orientation(image: "Image") -> int:
 
 def _pillow_header(image: "Image") -> ImageHeader:
     if image.format == "TIFF":
-        return ImageHeader(*image.size, _orientation(image))
+        return _header(*image.size, 1)._replace(orientation=_orientation(image))  # Its size is upright already.
     return _header(*image.size, _orientation(image))
 
 
