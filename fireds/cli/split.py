@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-_PAIRS_ON_SCREEN = 20
+_PAIRS_ON_SCREEN = 10
 
 
 @commands.command()

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 import pandas as pd
 
+from fireds.curate.columns import among
 from fireds.curate.copies import bases, store_copies
 from fireds.curate.splits import ensure_split
 from fireds.errors import UserError
@@ -46,15 +47,15 @@ def augment(workspace: Workspace, copies: int = 1, seed: int = 0) -> AugmentResu
         ensure_split(workspace)
         with workspace.change() as change:
             wanted = _wanted_copies(change, copies, seed)
-            on_disk = {path.stem for path in (workspace.root / _FOLDER).glob("*/*.jpg")}
+            on_disk = pd.Index([path.stem for path in (workspace.root / _FOLDER).glob("*/*.jpg")])
             # Copies of images that another split trains on stay, unused, for when that split is current again.
             stored = change.read(AUGMENTED)
-            stored = stored[stored["id"].isin(wanted["id"]) & stored["id"].isin(on_disk)]
+            stored = stored[among(stored["id"], wanted["id"]) & among(stored["id"], on_disk)]
             boxes = change.read(AUGMENTED_BOXES)
             in_train = wanted[wanted["split"].eq("train")]
-            made, made_boxes = _make_copies(change, in_train[~in_train["id"].isin(stored["id"])], seed)
+            made, made_boxes = _make_copies(change, in_train[~among(in_train["id"], stored["id"])], seed)
             rows = pd.concat([stored, made])
-            store_copies(change, rows, pd.concat([boxes[boxes["image_id"].isin(stored["id"])], made_boxes]))
+            store_copies(change, rows, pd.concat([boxes[among(boxes["image_id"], stored["id"])], made_boxes]))
         used = set(rows["id"])
         for path in (workspace.root / _FOLDER).glob("*/*"):
             if path.stem not in used:

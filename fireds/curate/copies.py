@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from fireds.curate.columns import among
 from fireds.progress import log
 from fireds.workspace.fingerprints import fingerprint
 from fireds.workspace.schemas import AUGMENTED, AUGMENTED_BOXES, BOXES, IMAGES
@@ -19,7 +20,7 @@ def bases(snapshot: Snapshot) -> pd.Series:
 
 def store_copies(change: Change, copies: pd.DataFrame, boxes: pd.DataFrame) -> None:
     change.write(AUGMENTED, copies.sort_values("id"))
-    change.write(AUGMENTED_BOXES, boxes[boxes["image_id"].isin(copies["id"])].sort_values("image_id", kind="stable"))
+    change.write(AUGMENTED_BOXES, boxes[among(boxes["image_id"], copies["id"])].sort_values("image_id", kind="stable"))
 
 
 def drop_outdated_copies(change: Change) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from fireds.curate.columns import among
 from fireds.curate.duplicates import ensure_deduplicated, find_matches
 from fireds.errors import UserError
 from fireds.progress import log
@@ -66,7 +67,7 @@ def find_leaks(snapshot: Snapshot, images: pd.DataFrame) -> pd.DataFrame:
 def leak_rate(images: pd.DataFrame, leaks: pd.DataFrame) -> float:
     """The share of test images (val, where there are none) whose scene is in train."""
     scored = images[images["split"].eq("test" if images["split"].eq("test").any() else "val")]
-    leaking = scored["id"].isin(leaks.loc[leaks["match_split"] == "train", "image_id"])
+    leaking = among(scored["id"], leaks.loc[leaks["match_split"] == "train", "image_id"])
     return float(leaking.mean()) if len(scored) else 0.0
 
 
@@ -117,7 +118,7 @@ def _shares(held_out: pd.DataFrame, evidence: pd.DataFrame) -> pd.DataFrame:
         "scene_across": from_train[~is_within],
     }
     flags = held_out[["source", "split"]].assign(
-        **{name: held_out["id"].isin(pairs["image_id"]) for name, pairs in kinds.items()}
+        **{name: among(held_out["id"], pairs["image_id"]) for name, pairs in kinds.items()}
     )
     tables = []
     for rows in [flags, flags.assign(source="(all)")] if flags["source"].nunique() > 1 else [flags]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from fireds.curate.columns import among
 from fireds.errors import UserError
 
 _EXAMPLE = "source == 'dfire' and (width < 640 or content in ['smoke', 'both'])"
@@ -27,11 +28,10 @@ def satisfying(rows: pd.DataFrame, query: str) -> pd.Series:
     advice = f"A query compares columns, as in: {_EXAMPLE}\nThe columns are: {', '.join(rows.columns)}."
     if len(query) > _LONGEST_QUERY:
         raise UserError(f"A query can have at most {_LONGEST_QUERY:,} characters.")
-    text = rows.select_dtypes("str").columns
     try:
         tree = ast.parse(query.strip(), mode="eval")
         _vet(tree, rows)
-        filled = rows.fillna(dict.fromkeys(text, ""))
+        filled = rows.fillna({name: "" for name in rows.columns if rows[name].dtype == "str"})
         result = filled.eval(query.strip(), engine="python", local_dict={}, global_dict={}, resolvers=[_CONSTANTS])
     except (SyntaxError, ValueError, TypeError, ArithmeticError, NotImplementedError, RecursionError) as error:
         raise UserError(f"The query {query!r} cannot be used: {getattr(error, 'msg', error)}. {advice}") from error
@@ -114,4 +114,4 @@ def named(images: pd.DataFrame, names: Sequence[str]) -> tuple[pd.Series, pd.Ser
 
 
 def _fitting(paths: pd.Series, pattern: str) -> pd.Series:
-    return paths.isin(fnmatch.filter(paths.tolist(), pattern))
+    return among(paths, pd.Index(fnmatch.filter(paths.tolist(), pattern)))

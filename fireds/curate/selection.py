@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from fireds.curate.columns import among
 from fireds.curate.duplicates import ensure_deduplicated
 from fireds.curate.queries import named, satisfying
 from fireds.errors import UserError
@@ -53,7 +54,7 @@ def exclude(workspace: Workspace, choice: Choice, reason: str = "excluded by the
         images, chosen, _ = _choose(workspace, choice)
         with workspace.change() as change:
             _decide(change, images.loc[chosen, "id"], "exclude", reason)
-    standing_in = ~chosen & ~images["excluded"] & images["duplicate_of"].isin(images.loc[chosen, "id"])
+    standing_in = ~chosen & ~images["excluded"] & among(images["duplicate_of"], images.loc[chosen, "id"])
     return SelectionResult(int(chosen.sum()), int((chosen & ~images["excluded"]).sum()), int(standing_in.sum()))
 
 
@@ -68,7 +69,7 @@ def restore(
         readmitted = chosen & images["excluded"]
         with workspace.change() as change:
             selection = change.read(SELECTION)
-            change.write(SELECTION, selection[~selection["image_id"].isin(images.loc[readmitted, "id"])])
+            change.write(SELECTION, selection[~among(selection["image_id"], images.loc[readmitted, "id"])])
             _decide(change, images.loc[forced, "id"], "keep", reason)
     still_dropped = chosen & ~forced & images["duplicate_of"].notna()
     return SelectionResult(int(chosen.sum()), int((forced | readmitted).sum()), int(still_dropped.sum()))
@@ -93,13 +94,13 @@ def _choose(workspace: Workspace, choice: Choice) -> tuple[pd.DataFrame, pd.Seri
         raise UserError("No image meets the query, so nothing was changed. Try it with: fireds show images --query ...")
     if choice.copies:
         for tie in (images["md5"], images["duplicate_of"].fillna(images["id"]), images["picture"]):
-            chosen = tie.isin(tie[chosen])
+            chosen = among(tie, tie[chosen])
     if choice.scenes:
-        chosen = images["group"].isin(images.loc[chosen, "group"])
+        chosen = among(images["group"], images.loc[chosen, "group"])
     return images, ~chosen if choice.others else chosen, exact
 
 
 def _decide(change: Change, ids: pd.Series, decision: str, reason: str) -> None:
     earlier = change.read(SELECTION)
     new = pd.DataFrame({"image_id": ids, "decision": decision, "reason": reason})
-    change.write(SELECTION, pd.concat([earlier[~earlier["image_id"].isin(ids)], new]).sort_values("image_id"))
+    change.write(SELECTION, pd.concat([earlier[~among(earlier["image_id"], ids)], new]).sort_values("image_id"))

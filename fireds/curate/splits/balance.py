@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from fireds.curate.columns import among
 from fireds.curate.splits.planning import Plan
 from fireds.curate.splits.repair import allowance
 from fireds.curate.splits.settings import SplitSettings
@@ -44,14 +45,17 @@ def obstacles(plan: Plan, settings: SplitSettings) -> list[str]:
 
 def _cause(stratum: pd.DataFrame, fullest_part: str, dealt: pd.DataFrame, pinned: pd.Series) -> str:
     crowd = stratum[stratum["part"] == fullest_part]
-    whole_groups = dealt.loc[dealt["group"].isin(crowd["group"]), "group"].value_counts()
+    whole_groups = dealt.loc[among(dealt["group"], crowd["group"]), "group"].value_counts()
     sizes = pd.DataFrame({"here": crowd["group"].value_counts(), "whole": whole_groups}).sort_index()
     group = sizes.sort_values(["here", "whole"], kind="stable").index[-1]
     members = crowd[crowd["group"] == group]
-    cause = f"group {group} holds {len(members):,} of its {len(stratum):,} images (such as {members['path'].min()})"
-    if crowd["group"].isin(pinned.index).all():
-        cause += ", and earlier images stay where they were (--fresh deals them all again)"
-    return cause
+    causes = []
+    if whole_groups[group] > 1:
+        example = members["path"].min()
+        causes.append(f"group {group} holds {len(members):,} of its {len(stratum):,} images (such as {example})")
+    if among(crowd["group"], pinned.index).all():
+        causes.append("earlier images stay where they were (--fresh deals them all again)")
+    return ", and ".join(causes) or "its images are needed to fill the other shares"
 
 
 def _counts(images: pd.DataFrame, stratum: str, column: str, names: list[str]) -> pd.DataFrame:

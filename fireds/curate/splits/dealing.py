@@ -89,10 +89,11 @@ def _deal(
 
     movable = free & ~too_big
     trained, held_out = trained @ strata, held_out @ strata
-    # A stratum that cannot come right must not drag the others after it.
     stuck = np.maximum(trained[~movable & (parts == 0)].sum(0), trained.max(0))
-    weights[stuck > (targets[0] + TOLERANCE) * trained.sum(0) + 1] = 0
-    problem = Problem(trained[order], held_out[order], targets, weights, np.log1p(reluctance[order]), movable[order])
+    hopeless = stuck > (targets[0] + TOLERANCE) * trained.sum(0) + 1
+    problem = Problem(
+        trained[order], held_out[order], targets, weights, hopeless, np.log1p(reluctance[order]), movable[order]
+    )
     parts[order] = repair(problem, parts[order], seed)
     _fill_empty_parts(parts, order[free[order]], len(names))
     return pd.Series(names[parts], groups)

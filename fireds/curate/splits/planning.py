@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from fireds.curate.columns import among
 from fireds.curate.splits.dealing import deal
 from fireds.curate.splits.settings import SplitSettings
 from fireds.errors import UserError
@@ -100,7 +101,7 @@ def _spare_versions(images: pd.DataFrame) -> pd.Series:
 
 def _kept_among(images: pd.DataFrame, members: pd.Series) -> pd.Series:
     """The kept members, and one stand-in for each kept copy that is not a member."""
-    orphaned = members & ~images["kept"] & ~images["duplicate_of"].isin(images.loc[members, "id"])
+    orphaned = members & ~images["kept"] & ~among(images["duplicate_of"], images.loc[members, "id"])
     stand_ins = _best_first(images[orphaned]).drop_duplicates("duplicate_of")
     return (members & images["kept"]) | images.index.isin(stand_ins.index)
 
@@ -119,7 +120,7 @@ def _take_given_test(images: pd.DataFrame, usable: pd.Series, settings: SplitSet
             raise UserError(f"The source {min(empty)!r} has no labelled images to test on. Hold out another.")
         test = _kept_among(images, held_out)
         _place(images, pd.Series("test", images.index[test]), _spare_versions(images[test]))
-    taken = images["group"].isin(images.loc[test, "group"])
+    taken = among(images["group"], images.loc[test, "group"])
     images.loc[usable & taken & ~test, "reason"] = "its scene is in the test set"
     return taken
 
@@ -151,5 +152,5 @@ def _pinned_parts(earlier: pd.DataFrame, settings: SplitSettings) -> pd.Series:
 def _updated_places(images: pd.DataFrame, parts: pd.Series, earlier: pd.DataFrame) -> pd.DataFrame:
     """Dropped and unlabelled members are remembered too, and so are images that have left the workspace."""
     now = pd.DataFrame({"image_id": images["id"], "md5": images["md5"], "part": images["group"].map(parts)}).dropna()
-    gone = earlier[~earlier["image_id"].isin(now["image_id"]) & ~earlier["md5"].isin(now["md5"])]
-    return pd.concat([now, gone]).sort_values("image_id")
+    gone = earlier[~among(earlier["image_id"], now["image_id"]) & ~among(earlier["md5"], now["md5"])]
+    return pd.concat([now, gone]).sort_values(["image_id", "md5"], ignore_index=True)

@@ -8,6 +8,8 @@ import pandas as pd
 
 TOLERANCE = 0.01
 _AIM = 0.0099  # Inside the tolerance, whatever the rounding.
+_PRICE_OF_A_MISS = 1
+_HOPELESS_WEIGHT = 0.1
 _MOVES_PER_STEP = 96
 _ATTEMPTS = 8
 _PATIENCE = 60
@@ -24,6 +26,7 @@ class Problem:
     in_others: np.ndarray  # The same for any other part.
     targets: np.ndarray  # Each part's share.
     weights: np.ndarray  # What it costs to miss each stratum by one image.
+    hopeless: np.ndarray  # Strata that cannot come right. They only break ties, lest they drag the others after them.
     reluctance: np.ndarray  # How much each group would rather be in the first part.
     movable: np.ndarray
 
@@ -68,7 +71,9 @@ def _excess(problem: Problem, counts: np.ndarray) -> np.ndarray:
     """Of each stratum, in weighted images beyond the tolerance. `counts` ends in parts by strata."""
     totals = counts.sum(-2, keepdims=True)
     beyond = np.maximum(np.abs(counts - problem.targets[:, None] * totals) - _AIM * totals, 0).sum(-2)
-    return beyond * problem.weights.astype(np.float32)
+    # Crossing the line has a price of its own, or a fraction of an image over it would be worth any gain elsewhere.
+    weights = np.where(problem.hopeless, _HOPELESS_WEIGHT, problem.weights).astype(np.float32)
+    return (beyond + _PRICE_OF_A_MISS * np.sign(beyond)) * weights
 
 
 def _cost(problem: Problem, counts: np.ndarray) -> float:
@@ -82,7 +87,7 @@ def _avoidable_excess(problem: Problem, counts: np.ndarray) -> np.ndarray:
     rank = np.argsort(np.argsort(whole - exact, axis=0), axis=0)
     evenest = whole + (rank < counts.sum(0) - whole.sum(0))
     avoidable = _excess(problem, counts) - _excess(problem, evenest)
-    return np.where(avoidable > 1e-3, avoidable, 0)
+    return np.where((avoidable > 1e-3) & ~problem.hopeless, avoidable, 0)
 
 
 class _Search:

@@ -1,10 +1,11 @@
 """The `split` stage: plan, look for leaks, merge what leaks, and store."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
+from fireds.curate.columns import among
 from fireds.curate.copies import drop_outdated_copies
 from fireds.curate.duplicates import ensure_deduplicated, merge_groups
 from fireds.curate.leaks import find_leaks, leak_rate
@@ -105,20 +106,26 @@ def _plan_without_leaks(workspace: Workspace, settings: SplitSettings, places: p
         plan = plan_split(images, settings, places, suggested=images["id"].map(tried).groupby(images["group"]).first())
         if _was_checked(snapshot, settings, plan):
             return plan, merged
-        leaks = find_leaks(snapshot, plan.images)
+        # Every fold is checked now: a merge at a later fold would move images between folds that were already run.
+        others = [replace(settings, fold=n + 1) for n in range(settings.folds or 1) if n + 1 != settings.fold]
+        leaks = pd.concat(
+            [find_leaks(snapshot, plan.images)]
+            + [find_leaks(snapshot, plan_split(images, other, plan.places).images) for other in others]
+        )
         if leaks.empty:
             return plan, merged
         merge_groups(workspace, leaks.rename(columns={"image_id": "image_a", "match_id": "image_b"}))
-        merged += len(leaks)
+        merged += len({frozenset(pair) for pair in zip(leaks["image_id"], leaks["match_id"], strict=True)})
         joined = images.loc[images["id"].isin([*leaks["image_id"], *leaks["match_id"]]), "group"]
-        tried = plan.dealt[plan.dealt["part"].ne("train") & ~plan.dealt["group"].isin(joined)].set_index("id")["part"]
+        standing = plan.dealt["part"].ne("train") & ~among(plan.dealt["group"], joined)
+        tried = plan.dealt[standing].set_index("id")["part"]
 
 
 def _was_checked(snapshot: Snapshot, settings: SplitSettings, plan: Plan) -> bool:
-    """Whether this very assignment of these very images is stored already."""
-    if settings.key not in snapshot.state.get("splits", {}) or stored_split(snapshot, settings.key).is_stale:
-        return False
-    return snapshot.read(ASSIGNMENTS.named(settings.key)).equals(_assignments(plan.images))
+    """Whether these very places of these very images are stored already, for this fold or another."""
+    stored = [stored_split(snapshot, key) for key in snapshot.state.get("splits", {})]
+    is_current = any(other.settings.places_key == settings.places_key and not other.is_stale for other in stored)
+    return is_current and snapshot.read(PLACES.named(settings.places_key)).equals(plan.places)
 
 
 def _assignments(images: pd.DataFrame) -> pd.DataFrame:
@@ -155,6 +162,6 @@ def _moves(plan: Plan, settings: SplitSettings) -> list[str]:
     prefix = "fold " if settings.folds else ""
     return [
         f"Moved from {prefix}{earlier} to {prefix}{now}, where their scene now also is: {len(moved):,} earlier "
-        f"images (such as {moved['path'].min()}, group {moved.loc[moved['path'].idxmin(), 'group']})."
+        f"images (such as {moved['path'].min()})."
         for (earlier, now), moved in plan.moved.groupby(["earlier_part", "part"])
     ]

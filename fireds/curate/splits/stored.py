@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from fireds.curate.columns import among
 from fireds.curate.splits.dealing import deal
 from fireds.curate.splits.planning import with_strata
 from fireds.curate.splits.settings import SplitSettings
@@ -83,4 +84,4 @@ def _with_validation(images: pd.DataFrame, boxes: pd.DataFrame, settings: SplitS
     parts = deal(pool, shares, settings.seed, pinned=pd.Series("train", tested))
     in_val = images["split"].eq("train") & images["group"].map(parts).eq("val")
     images.loc[in_val, "split"] = "val"
-    return images[~in_val | images["id"].isin(pool.loc[~pool["spare"], "id"])].reset_index(drop=True)
+    return images[~in_val | among(images["id"], pool.loc[~pool["spare"], "id"])].reset_index(drop=True)

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from fireds.curate.splits import ensure_split, run_images, stored_split
+from fireds.curate.splits import ensure_split, run_images, stage, stored_split
 from fireds.workspace.schemas import DUPLICATES
 from tests.scenes import add_image, add_scenes, scene, shown
 
@@ -68,7 +68,8 @@ def test_an_unlabelled_link_moves_a_test_scene_to_train(dataset, cli, tmp_path):
     assert after[after != before["split"]].to_dict() == {ends[1].name: "train"}
 
 
-def test_a_leak_that_the_groups_miss_is_merged(dataset, cli, workspace):
+@pytest.fixture
+def ungrouped_twins(dataset, cli, workspace):
     for number in range(40):
         add_image(dataset, f"twin{number}x", np.roll(scene(number), 2, 1), "neither" if number % 4 < 3 else "fire")
     cli("ingest")
@@ -77,6 +78,24 @@ def test_a_leak_that_the_groups_miss_is_merged(dataset, cli, workspace):
         duplicates = change.read(DUPLICATES)
         alone = dict.fromkeys(["group", "cluster", "picture"], duplicates["image_id"])
         change.write(DUPLICATES, duplicates.assign(**alone))
+
+
+def test_every_fold_is_checked_at_once_and_only_once(ungrouped_twins, cli, monkeypatch):
+    checked, find_leaks = [], stage.find_leaks
+
+    def recording(snapshot, images):
+        checked.append(frozenset(images.loc[images["split"] == "test", "id"]))
+        return find_leaks(snapshot, images)
+
+    monkeypatch.setattr(stage, "find_leaks", recording)
+    assert "groups were merged" in cli("split", "--folds", 3).out
+    calls = len(checked)
+    cli("split", "--folds", 3, "--fold", 3)
+    assert len(checked) == calls
+    assert frozenset(shown(cli, "--split", "test")["id"]) in checked
+
+
+def test_a_leak_that_the_groups_miss_is_merged(ungrouped_twins, cli):
     assert "groups were merged" in cli("split").out
     splits = shown(cli)["split"].dropna()
     assert splits.groupby(splits.index.str.extract(r"(\d+)", expand=False)).nunique().max() == 1
