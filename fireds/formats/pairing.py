@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import takewhile
 
+from fireds.formats.dataset import UNLABELLED
 from fireds.formats.folders import folder_of, lineage, name_of, parts_of, split_of_folder, stem_of, subject_of
 
 
@@ -47,7 +48,9 @@ class ImageIndex:
 
         @cache
         def may_pair(labels: str, images: str) -> bool:
-            if labels in partners and (partners[labels] == labels or partners[labels] not in lineage(images)):
+            # Labels for an export's unlabelled images may be saved among its other labels.
+            partner = None if name_of(images) == UNLABELLED else partners.get(labels)
+            if partner is not None and (partner == labels or partner not in lineage(images)):
                 return False
             splits = {split_of_folder(labels), split_of_folder(images)} - {None}
             return images not in settled and len(splits) < 2 and images in self._around(labels)

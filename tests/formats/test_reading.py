@@ -52,6 +52,11 @@ def test_a_stray_label_does_not_reach_another_folders_image(tmp_path, label, oth
     assert [(finding.path, finding.kind) for finding in found.findings] == [(label, "missing-image")]
 
 
+def test_labels_for_an_exports_unlabelled_images_may_join_its_other_labels(tmp_path):
+    files = {"JPEGImages/a.jpg": JPEG, "Annotations/a.xml": voc(), "unlabelled/b.jpg": JPEG}
+    assert read(tmp_path, files | {"Annotations/b.xml": voc(FIRE)}).boxes["unlabelled/b.jpg"] == [FIRE]
+
+
 def test_two_images_beside_one_label_file(tmp_path):
     found = read(tmp_path / "1", {"a.jpg": JPEG, "a.png": JPEG, "a.txt": ROW}, classes=["fire"])
     assert (found.boxes, found.kinds) == ({"a.jpg": [FIRE], "a.png": [FIRE]}, ["shared-label"])

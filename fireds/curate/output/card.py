@@ -17,6 +17,8 @@ no boxes is a negative; one with no label file stays unlabelled.
 
 
 def opening(label_format: LabelFormat, classes: Sequence[str], samples: Sequence[Sample]) -> str:
+    if not samples:
+        return "# Dataset card\n\nWritten by fireds. No image is in a split.\n"
     by_split = defaultdict(list)
     for sample in samples:
         by_split[sample.split].append(sample)
