@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import starmap
 from typing import TypeVar
 
 from fireds.resources import core_count
@@ -12,6 +13,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 log = logging.getLogger("fireds")
+
+_BATCHES_WORTH_A_PROCESS = 8
+_WORKER_ENVIRONMENT = {
+    **dict.fromkeys(["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"], "1"),
+    # Otherwise glibc hands every large temporary array back to the system, and faults it in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+}
 
 
 def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
@@ -39,3 +48,14 @@ def map_on_all_cores(work: Callable[[Item], Result], items: Sequence[Item], desc
         yield from track((result for batch in batches for result in batch), description, len(items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def map_in_processes(work: Callable[..., Result], batches: Sequence[tuple], description: str) -> Iterator[Result]:
+    """`work(*batch)` of each batch, in order, for work that would hold the GIL. A few batches are done in place."""
+    if len(batches) < _BATCHES_WORTH_A_PROCESS or core_count() == 1:
+        return starmap(work, batches)
+    # Unlike the standard pool, loky's needs no `__main__` guard in the caller's script, on any system.
+    from loky import get_reusable_executor
+
+    pool = get_reusable_executor(core_count(), env=_WORKER_ENVIRONMENT)
+    return iter(track(pool.map(work, *zip(*batches, strict=True)), description, len(batches)))

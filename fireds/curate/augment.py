@@ -9,13 +9,13 @@ import cv2
 import numpy as np
 import pandas as pd
 
-from fireds.curate.columns import among
 from fireds.curate.copies import bases, store_copies
 from fireds.curate.splits import ensure_split
 from fireds.errors import UserError
 from fireds.media.images import encode_jpeg, read_image
 from fireds.progress import map_on_all_cores
 from fireds.workspace.catalog import all_images
+from fireds.workspace.columns import among
 from fireds.workspace.files import write_atomically
 from fireds.workspace.fingerprints import fingerprint
 from fireds.workspace.schemas import AUGMENTED, AUGMENTED_BOXES, BOXES

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from fireds.curate.columns import among
 from fireds.progress import log
+from fireds.workspace.columns import among
 from fireds.workspace.fingerprints import fingerprint
 from fireds.workspace.schemas import AUGMENTED, AUGMENTED_BOXES, BOXES, IMAGES
 from fireds.workspace.store import Change, Snapshot

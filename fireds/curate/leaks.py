@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from fireds.curate.columns import among
 from fireds.curate.duplicates import ensure_deduplicated, find_matches
 from fireds.errors import UserError
 from fireds.progress import log
 from fireds.workspace.catalog import all_images, curated_images
+from fireds.workspace.columns import among
 from fireds.workspace.store import Snapshot, Workspace
 
 _COMPARISONS = ((["val", "test"], "train"), (["test"], "val"))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from fireds.curate.columns import among
 from fireds.errors import UserError
+from fireds.workspace.columns import among
 
 _EXAMPLE = "source == 'dfire' and (width < 640 or content in ['smoke', 'both'])"
 _CONSTANTS = {"true": True, "false": False}

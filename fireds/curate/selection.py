@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fireds.curate.columns import among
 from fireds.curate.duplicates import ensure_deduplicated
 from fireds.curate.queries import named, satisfying
 from fireds.errors import UserError
 from fireds.workspace.catalog import all_boxes, all_images, content_of
+from fireds.workspace.columns import among
 from fireds.workspace.schemas import SELECTION
 from fireds.workspace.store import Change, Snapshot, Workspace
 

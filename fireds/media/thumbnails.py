@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+import simplejpeg
 
 THUMBNAIL_SIDE = 128
 _QUALITY = 95
@@ -13,8 +14,15 @@ def make_thumbnail(upright_bgr: np.ndarray) -> bytes:
     return cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, _QUALITY])[1].tobytes()
 
 
+def grey_thumbnail(thumbnail: bytes) -> np.ndarray:
+    """Twice as fast as reading it in colour."""
+    return simplejpeg.decode_jpeg(thumbnail, "GRAY")[..., 0]
+
+
 def resize(picture: np.ndarray, width: int, height: int) -> np.ndarray:
     """Averages when shrinking and interpolates when enlarging; OpenCV averages only if both axes shrink."""
     shrunk_size = (min(width, picture.shape[1]), min(height, picture.shape[0]))
-    shrunk = cv2.resize(picture, shrunk_size, interpolation=cv2.INTER_AREA)
-    return shrunk if shrunk_size == (width, height) else cv2.resize(shrunk, (width, height))
+    for size, interpolation in ((shrunk_size, cv2.INTER_AREA), ((width, height), cv2.INTER_LINEAR)):
+        if size != picture.shape[1::-1]:
+            picture = cv2.resize(picture, size, interpolation=interpolation)
+    return picture

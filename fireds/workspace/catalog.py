@@ -4,6 +4,7 @@ import os
 
 import pandas as pd
 
+from fireds.workspace.columns import among
 from fireds.workspace.schemas import (
     ASSIGNMENTS,
     AUGMENTED,
@@ -31,7 +32,7 @@ def curated_images(snapshot: Snapshot) -> pd.DataFrame:
 
     excluded = images["decision"].eq("exclude")
     # Until `dedupe` runs again, an image stands in for a kept copy that has since been removed or excluded.
-    redundant = images["duplicate_of"].isin(images.loc[~excluded, "id"]) & images["decision"].ne("keep")
+    redundant = among(images["duplicate_of"], images.loc[~excluded, "id"]) & images["decision"].ne("keep")
     images.loc[~redundant, ["duplicate_of", "stage"]] = None
     images["kept"] = ~(excluded | redundant)
     images["reason"] = images["reason"].where(images["decision"].notna(), "duplicate (" + images["stage"] + ")")
@@ -63,7 +64,7 @@ def all_boxes(snapshot: Snapshot) -> pd.DataFrame:
 
 def content_of(images: pd.DataFrame, boxes: pd.DataFrame) -> pd.Series:
     """For each image: fire, smoke, both, neither or unlabelled."""
-    fire, smoke = (images["id"].isin(boxes.loc[boxes["label"] == label, "image_id"]) for label in CLASSES)
+    fire, smoke = (among(images["id"], boxes.loc[boxes["label"] == label, "image_id"]) for label in CLASSES)
     content = (fire + 2 * smoke).map(dict(enumerate(["neither", "fire", "smoke", "both"])))
     return content.where(images["label_state"] != "unlabelled", "unlabelled")
 

@@ -3,7 +3,8 @@
 import json
 import sqlite3
 import threading
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 
@@ -28,7 +29,7 @@ class ThumbnailStore:
 
     def add(self, thumbnails: Iterable[tuple[str, bytes]]) -> None:
         """Stores (MD5, thumbnail) pairs in one transaction."""
-        with self._turn, self._database:
+        with self._transaction():
             self._database.executemany("INSERT OR IGNORE INTO thumbnails VALUES (?, ?)", thumbnails)
 
     def get_many(self, md5s: Sequence[str]) -> list[bytes]:
@@ -43,14 +44,19 @@ class ThumbnailStore:
 
     def keep_only(self, md5s: Collection[str]) -> None:
         unused = self.md5s().difference(md5s)
-        with self._turn, self._database:
+        with self._transaction():
             self._database.executemany("DELETE FROM thumbnails WHERE md5 = ?", ((md5,) for md5 in unused))
 
     def _query(self, statement: str, *values: str) -> list[tuple]:
+        with self._transaction():
+            return self._database.execute(statement, values).fetchall()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
         try:
-            with self._turn:
-                return self._database.execute(statement, values).fetchall()
+            with self._turn, self._database:
+                yield
+        except sqlite3.OperationalError as error:  # A full or read-only disk, for example.
+            raise UserError(f"{self._path} cannot be used: {error}.") from error
         except sqlite3.DatabaseError as error:
-            raise UserError(
-                f"{self._path} cannot be read ({error}). If it is damaged, delete it and run: fireds ingest"
-            ) from error
+            raise UserError(f"{self._path} is damaged ({error}). Delete it and run: fireds ingest") from error

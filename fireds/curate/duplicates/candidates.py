@@ -6,11 +6,11 @@ import numpy as np
 
 from fireds.curate.duplicates import scenes, search
 from fireds.curate.duplicates.arrays import first_of_each
-from fireds.curate.duplicates.descriptors import LENGTH
 from fireds.curate.duplicates.gallery import Gallery
-from fireds.curate.duplicates.geometry import SYMMETRIES
 from fireds.curate.duplicates.scenes import Scenes
-from fireds.curate.duplicates.views import SKETCH_SIDE
+from fireds.curate.likeness.descriptors import LENGTH
+from fireds.curate.likeness.geometry import SYMMETRIES
+from fireds.curate.likeness.views import SKETCH_SIDE
 
 _COPY_SIMILARITY = 0.85 * LENGTH**2
 _COPY_DISTANCE = 3.0**2 * SKETCH_SIDE**2

@@ -1,26 +1,15 @@
 """Images in the order in which they deserve to be kept, with what a comparison needs to know of each."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fireds.curate.duplicates.gallery import Gallery
-from fireds.curate.duplicates.labels import Box
+from fireds.curate.likeness.labels import Box
+from fireds.curate.likeness.overlay import Entry
 from fireds.workspace.schemas import BOXES, SOURCES
 from fireds.workspace.store import Snapshot
-
-
-class Entry(NamedTuple):
-    picture: int
-    source: str
-    path: str
-    width: int
-    height: int
-    edited: bool
-    classes: tuple[str, ...]  # What its labels speak of; nothing for an unlabelled image.
-    boxes: tuple[Box, ...]
 
 
 def ranked(snapshot: Snapshot, images: pd.DataFrame, gallery: Gallery, prefer: Sequence[str] = ()) -> pd.DataFrame:
@@ -59,6 +48,6 @@ def entries_of(snapshot: Snapshot, ranked_images: pd.DataFrame) -> list[Entry]:
     for row, box in zip(rows.tolist(), map(Box, boxes["label"].tolist(), *corners.T.tolist()), strict=True):
         by_image[row] = (*by_image.get(row, ()), box)
     columns = (
-        ranked_images[name].tolist() for name in ("number", "source", "path", "width", "height", "edited", "classes")
+        ranked_images[name].tolist() for name in ("md5", "source", "path", "width", "height", "edited", "classes")
     )
     return list(map(Entry, *columns, (by_image.get(row, ()) for row in range(len(ranked_images)))))

@@ -4,15 +4,9 @@ When smoke fills the view or the camera swings, neighbouring frames share no tex
 little to call them one scene, but enough to prefer them in one split, where a wrong guess costs nothing.
 """
 
-import cv2
 import numpy as np
 
 from fireds.curate.duplicates.arrays import in_batches
-
-_SIDE = 16
-_TILES = 4
-_QUANTILES = np.rint(np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98]) * (_SIDE**2 - 1)).astype(int)
-SIZE = 3 * (_TILES**2 + len(_QUANTILES))
 
 _FARTHEST = 95
 _CANDIDATES = 3
@@ -20,16 +14,6 @@ _LARGEST_CLUSTER = 60
 _SMALLEST_LIMIT = 8
 _SHARE_OF_ALL = 0.02
 _DISTANCES_AT_ONCE = 1 << 19
-
-
-def colour_descriptors(pictures: np.ndarray) -> np.ndarray:
-    """The layout and the range of each YCrCb thumbnail's colours."""
-    count, side, _, _ = pictures.shape
-    small = cv2.resize(pictures.reshape(-1, side, 3), (_SIDE, count * _SIDE), interpolation=cv2.INTER_AREA)
-    layout = cv2.resize(small, (_TILES, count * _TILES), interpolation=cv2.INTER_AREA).reshape(count, -1, 3)
-    ranges = np.sort(small.reshape(count, -1, 3), axis=1)[:, _QUANTILES]
-    weighted = [(layout - 128.0) * (0.35, 1.4, 1.4), (ranges - 128.0) * (1, 5, 5)]
-    return np.rint(np.concatenate(weighted, axis=1)).reshape(count, SIZE)
 
 
 def find_clusters(colours: np.ndarray, aspects: np.ndarray, group_of: np.ndarray) -> np.ndarray:

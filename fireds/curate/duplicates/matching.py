@@ -6,21 +6,28 @@ import pandas as pd
 from fireds.curate.duplicates import scenes, search, ties
 from fireds.curate.duplicates.arrays import first_of_each
 from fireds.curate.duplicates.comparison import Comparer
-from fireds.curate.duplicates.entries import entries_of, ranked
 from fireds.curate.duplicates.gallery import Gallery, open_gallery
-from fireds.curate.duplicates.geometry import describe
+from fireds.curate.likeness.geometry import describe
+from fireds.curate.likeness.overlay import Entry
 from fireds.workspace.store import Snapshot
 
 _TRIES = 3
+_COLUMNS = dict.fromkeys(["id", "md5", "source", "relative_path", "sequence"], "str") | {
+    "width": "int",
+    "height": "int",
+}
 
 
 def find_matches(snapshot: Snapshot, queries: pd.DataFrame, references: pd.DataFrame) -> pd.DataFrame:
     """For each query that shows the scene of some reference, the best such pair.
 
-    Both are rows of `curated_images`. The columns are `image_a` (the query), `image_b`, `score`, `transform` and
+    Both are rows of `curated_images`; `id`, `md5`, `width`, `height` and a stored thumbnail are enough.
+    The columns are `image_a` (the query), `image_b`, `score`, `transform` and
     `same_picture`.
     """
-    queries, references = queries.sort_values("id"), references.sort_values("id")
+    queries, references = (
+        rows.reindex(columns=_COLUMNS).astype(_COLUMNS).sort_values("id") for rows in (queries, references)
+    )
     same_file = _equal(queries["md5"], references["md5"], queries, references)
     recorded = [
         _equal(own, other, queries, references)
@@ -44,10 +51,11 @@ def _by_pixels(snapshot: Snapshot, queries: pd.DataFrame, references: pd.DataFra
     both = pd.concat([queries, references]).drop_duplicates("id")
     with open_gallery(snapshot.root, both) as gallery:
         links = _best_links(gallery, gallery.numbers(queries["md5"]), gallery.numbers(references["md5"]))
-        images = ranked(snapshot, both, gallery)
-        entry_of = np.unique(images["number"], return_index=True)[1]
-        comparer = Comparer(gallery, entries_of(snapshot, images))
-        compared = comparer.compare(entry_of[links["first"]], entry_of[links["second"]], links["transform"])
+        distinct = both.drop_duplicates("md5").sort_values("md5")
+        edited = gallery.views["padded"][gallery.first_view].tolist()
+        facts = zip(gallery.md5s, distinct["width"].tolist(), distinct["height"].tolist(), edited, strict=True)
+        comparer = Comparer(gallery, [Entry(md5, "", "", *size, padded, (), ()) for md5, *size, padded in facts])
+        compared = comparer.compare(links["first"], links["second"], links["transform"])
         comparer.save()
     pairs = pd.DataFrame(
         {

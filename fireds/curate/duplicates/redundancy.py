@@ -6,11 +6,11 @@ import numpy as np
 
 from fireds.curate.duplicates import candidates, scenes
 from fireds.curate.duplicates.comparison import Comparer
-from fireds.curate.duplicates.entries import Entry
 from fireds.curate.duplicates.gallery import Gallery
 from fireds.curate.duplicates.settings import DedupeSettings, Verdict
+from fireds.curate.likeness.overlay import Entry
 
-_WHOLE_COVERAGE = 0.96
+_WHOLE_COVERAGE = 0.98
 _BOXED_COVERAGE = 0.7
 _NEARLY_IN_PLACE = 0.03
 _FOLLOW_UPS = 3
@@ -31,9 +31,10 @@ class Pair:
 
 
 class Judge:
-    def __init__(self, gallery: Gallery, entries: list[Entry], entry_of: np.ndarray, settings: DedupeSettings) -> None:
-        """`entry_of` gives each picture's best entry."""
-        self._gallery, self._entries, self._entry_of, self._settings = gallery, entries, entry_of, settings
+    def __init__(self, gallery: Gallery, entries: list[Entry], numbers: np.ndarray, settings: DedupeSettings) -> None:
+        """`numbers` gives each entry's picture."""
+        self._gallery, self._entries, self._numbers, self._settings = gallery, entries, numbers, settings
+        self._entry_of = np.unique(numbers, return_index=True)[1]
         self._comparer = Comparer(gallery, entries)
 
     def decide(self, links: np.ndarray, keepable: int) -> tuple[dict[int, Pair], list[Pair]]:
@@ -63,7 +64,6 @@ class Judge:
         return dropped, list(known.values())
 
     def judge(self, links: np.ndarray) -> list[Pair]:
-        links = links[np.lexsort((links["first"], links["second"]))]  # So that a batch decodes few pictures.
         copies, betters = self._entry_of[links["first"]], self._entry_of[links["second"]]
         measured = self._comparer.compare(copies, betters, links["transform"])
         in_place = np.abs(links["transform"] - np.eye(3)).max(axis=(1, 2), initial=0) < _NEARLY_IN_PLACE
@@ -124,7 +124,7 @@ class Judge:
         return dropped, assumed
 
     def _aligned(self, pairs: list[Pair]) -> np.ndarray:
-        first, second = np.array([[self._entries[end].picture for end in (pair.copy, pair.better)] for pair in pairs]).T
+        first, second = self._numbers[[(pair.copy, pair.better) for pair in pairs]].T
         links = scenes.make_links(first, second, np.array([pair.transform for pair in pairs]), np.zeros(len(pairs)))
         links["transform"], links["score"] = candidates.align_pictures(self._gallery, links)
         return links

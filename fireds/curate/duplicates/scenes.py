@@ -14,7 +14,8 @@ SAME_SCENE = 0.55
 SAME_SERIES = 0.38
 _SMALLEST_SERIES = 5
 _FAILURES_ALLOWED = 3
-_MOST_ROUNDS = 12
+_TRIES_A_SCENE_AND_ROUND = 4
+_MOST_ROUNDS = 10
 
 # `transform` maps the first picture to the second.
 LINK = np.dtype([("first", np.int32), ("second", np.int32), ("transform", float, (3, 3)), ("score", float)])
@@ -43,6 +44,7 @@ def find_scenes(gallery: Gallery) -> Scenes:
     for _ in range(_MOST_ROUNDS):
         untried = untried[scene_of[ends[untried, 0]] != scene_of[ends[untried, 1]]]
         wanted = first_of_each(ends[untried].ravel()).reshape(-1, 2) & (failures[ends[untried]] < _FAILURES_ALLOWED)
+        wanted[wanted] = first_of_each(scene_of[ends[untried][wanted]], _TRIES_A_SCENE_AND_ROUND)
         chosen = np.flatnonzero(wanted.any(axis=1))
         chosen = chosen[first_of_each(search.pair_keys(*scene_of[ends[untried[chosen]]].T))]
         if not len(chosen):

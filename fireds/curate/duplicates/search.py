@@ -2,16 +2,19 @@
 
 import numpy as np
 
-from fireds.curate.duplicates import cells, descriptors
 from fireds.curate.duplicates.arrays import first_of_each, in_batches, positions
 from fireds.curate.duplicates.gallery import Gallery
+from fireds.curate.likeness import cells, descriptors
 from fireds.resources import core_count
 
-NEIGHBOURS = 24
+NEIGHBOURS = 16
 # The target view looks like that variant of the query view. `similarity` is a cosine, times LENGTH².
 MATCH = np.dtype([("query", np.int32), ("target", np.int32), ("variant", np.int16), ("similarity", np.int32)])
 
-_LEAST_SIMILARITY = 0.6 * descriptors.LENGTH**2
+_LEAST_SIMILARITY = 0.63 * descriptors.LENGTH**2
+# No camera swings by a quarter turn, so such a match is either a copy, which is very similar, or chance.
+_LEAST_SIMILARITY_IF_TURNED = 0.8 * descriptors.LENGTH**2
+_IS_TURNED = descriptors.VARIANTS[1, :, 1, 1] < 0.5
 _QUERIES_AT_ONCE = 6000
 _SCORES_AT_ONCE = 1 << 18
 _CROWD_SIMILARITY = 0.92 * descriptors.LENGTH**2
@@ -110,7 +113,8 @@ def _search_batch(gallery: Gallery, queries: np.ndarray, filed: list[np.ndarray]
             hits.append((lookers[rows], targets[columns], scores[rows, columns]))
     looker, target, similarity = map(np.concatenate, zip(*hits, strict=True))
     matches = _matches(queries[looker // variant_count], target, looker % variant_count, similarity)
-    return _best(matches[gallery.picture_of[matches["query"]] != gallery.picture_of[matches["target"]]])
+    likely = ~_IS_TURNED[matches["variant"]] | (similarity >= _LEAST_SIMILARITY_IF_TURNED)
+    return _best(matches[likely & (gallery.picture_of[matches["query"]] != gallery.picture_of[target])])
 
 
 def _high_scores(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -123,13 +127,15 @@ def _high_scores(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _best(matches: np.ndarray) -> np.ndarray:
     """Each query's best targets, with the best variant for each; by query, then best first."""
-    shortfall = 2 * descriptors.LENGTH**2 - matches["similarity"].astype(np.int64)
-    pairs = matches["query"].astype(np.int64) << 32 | matches["target"]
-    by_variant = np.argsort(shortfall << 8 | matches["variant"])
-    _, firsts = np.unique(pairs[by_variant], return_index=True)
-    chosen = by_variant[firsts]
-    matches = matches[chosen[np.argsort(pairs[chosen] >> 32 << 20 | shortfall[chosen], kind="stable")]]
-    return matches[first_of_each(matches["query"], NEIGHBOURS)]
+    query, target, variant = (matches[name].astype(np.int64) for name in ("query", "target", "variant"))
+    merit = matches["similarity"].astype(np.int64) << 8 | 255 - variant
+    pairs = query << 32 | target
+    order = np.argsort(pairs)
+    starts = np.flatnonzero(np.diff(pairs[order], prepend=-1))
+    merit, firsts = np.maximum.reduceat(merit[order], starts), order[starts]
+    best = _matches(query[firsts], target[firsts], 255 - (merit & 255), merit >> 8)
+    best = best[np.argsort((query[firsts] << 32) - (merit >> 8), kind="stable")]
+    return best[first_of_each(best["query"], NEIGHBOURS)]
 
 
 def _matches(query: np.ndarray, target: np.ndarray, variant: np.ndarray | int, similarity: np.ndarray) -> np.ndarray:

@@ -3,13 +3,15 @@
 import numpy as np
 import pandas as pd
 
-from fireds.curate.duplicates import candidates, labels, lookalikes, scenes, search, ties
+from fireds.curate.duplicates import candidates, lookalikes, scenes, search, ties
 from fireds.curate.duplicates.arrays import first_of_each, join
-from fireds.curate.duplicates.entries import Entry, entries_of, ranked
+from fireds.curate.duplicates.entries import entries_of, ranked
 from fireds.curate.duplicates.gallery import Gallery, open_gallery
-from fireds.curate.duplicates.geometry import describe
 from fireds.curate.duplicates.redundancy import Judge, Pair
 from fireds.curate.duplicates.settings import DedupeSettings, Verdict
+from fireds.curate.likeness import labels
+from fireds.curate.likeness.geometry import describe
+from fireds.curate.likeness.overlay import Entry
 from fireds.workspace.catalog import curated_images
 from fireds.workspace.schemas import LINKS
 from fireds.workspace.store import Snapshot
@@ -30,11 +32,10 @@ def duplicate_tables(snapshot: Snapshot, settings: DedupeSettings) -> tuple[pd.D
             [candidates.find_candidates(gallery, found, entry_of), candidates.towards_better(tied, entry_of)]
         )
         keepable = int((~images["excluded"]).sum())
-        dropped, pairs = Judge(gallery, entries, entry_of, settings).decide(links, keepable)
+        dropped, pairs = Judge(gallery, entries, numbers, settings).decide(links, keepable)
 
         group_of = join(found.scene_of, tied["first"], tied["second"])
-        aspects = (images["width"] / images["height"]).to_numpy()[entry_of]
-        cluster_of = lookalikes.find_clusters(gallery.views["colours"][gallery.first_view], aspects, group_of)
+        cluster_of = lookalikes.find_clusters(gallery.views["colours"][gallery.first_view], gallery.aspects, group_of)
 
     twins = [_twin(row, entry_of[numbers[row]], entries) for row in np.flatnonzero(~first_of_each(numbers[:keepable]))]
     keeper = np.arange(len(images))
@@ -76,8 +77,8 @@ def _twin(row: int, best: int, entries: list[Entry]) -> Pair:
     """An image whose file is, byte for byte, a better one's."""
     own, other = entries[row], entries[best]
     shared = set(own.classes) & set(other.classes)
-    extra, missing = labels.unmatched(own.boxes, [box for box in other.boxes if box.label in shared])
-    return Pair(row, best, np.eye(3), 1.0, 1.0, True, Verdict.CONFLICT if extra or missing else Verdict.SAME_FILE)
+    disputed = labels.unmatched(own.boxes, [box for box in other.boxes if box.label in shared])
+    return Pair(row, best, np.eye(3), 1.0, 1.0, True, Verdict.CONFLICT if disputed else Verdict.SAME_FILE)
 
 
 def _versions(images: pd.DataFrame, pairs: list[Pair], dropped: dict[int, Pair], scene_of: np.ndarray) -> np.ndarray:

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from fireds.curate.columns import among
 from fireds.curate.splits.planning import Plan
 from fireds.curate.splits.repair import allowance
 from fireds.curate.splits.settings import SplitSettings
+from fireds.workspace.columns import among
 from fireds.workspace.schemas import SPLITS
 
 

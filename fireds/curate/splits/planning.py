@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fireds.curate.columns import among
 from fireds.curate.splits.dealing import deal
 from fireds.curate.splits.settings import SplitSettings
 from fireds.errors import UserError
+from fireds.workspace.columns import among
 from fireds.workspace.schemas import SPLITS
 
 

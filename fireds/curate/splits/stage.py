@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from fireds.curate.columns import among
 from fireds.curate.copies import drop_outdated_copies
 from fireds.curate.duplicates import ensure_deduplicated, merge_groups
 from fireds.curate.leaks import find_leaks, leak_rate
@@ -16,6 +15,7 @@ from fireds.curate.splits.settings import SplitSettings
 from fireds.curate.splits.stored import SPLIT_INPUTS, StoredSplit, current_split, stored_split
 from fireds.progress import log
 from fireds.workspace.catalog import all_images, content_of, curated_images
+from fireds.workspace.columns import among
 from fireds.workspace.fingerprints import fingerprint
 from fireds.workspace.schemas import ASSIGNMENTS, BOXES, PLACES
 from fireds.workspace.store import Snapshot, Workspace

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fireds.curate.columns import among
 from fireds.curate.splits.dealing import deal
 from fireds.curate.splits.planning import with_strata
 from fireds.curate.splits.settings import SplitSettings
 from fireds.errors import UserError
 from fireds.progress import log
 from fireds.workspace.catalog import all_boxes, all_images, content_of
+from fireds.workspace.columns import among
 from fireds.workspace.schemas import ASSIGNMENTS, BOXES, DUPLICATES, IMAGES, PLACES, SELECTION
 from fireds.workspace.store import Snapshot
 

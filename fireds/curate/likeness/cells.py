@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from fireds.curate.duplicates.descriptors import SIZE
+from fireds.curate.likeness.descriptors import SIZE
 
 COUNT = 1024
 FILINGS = 48

@@ -24,8 +24,9 @@ def rotation(degrees: float, aspect: float) -> np.ndarray:
 
 def in_pixels(transforms: np.ndarray, side: int) -> np.ndarray:
     """The same transforms as OpenCV takes them for square pictures of this side."""
-    to_pixels = window(side / 2, side / 2, (side - 1) / 2, (side - 1) / 2)
-    return (to_pixels @ transforms @ np.linalg.inv(to_pixels))[..., :2, :]
+    matrices = transforms[..., :2, :].copy()
+    matrices[..., 2] = matrices[..., 2] * side / 2 + (1 - matrices[..., 0] - matrices[..., 1]) * (side - 1) / 2
+    return matrices
 
 
 def pixel_centres(side: int) -> np.ndarray:

@@ -8,8 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from fireds.curate.duplicates.geometry import MIRROR, SYMMETRIES, pixel_centres, rotation, window
-from fireds.curate.duplicates.views import SIDE, apply, cosines
+from fireds.curate.likeness.geometry import MIRROR, SYMMETRIES, pixel_centres, rotation, window
+from fireds.curate.likeness.views import SIDE, apply, cosines
 
 SIZE = 80
 LENGTH = 256  # Of every descriptor, so a dot product over LENGTH² is a cosine.

@@ -5,8 +5,8 @@ from functools import cache
 import cv2
 import numpy as np
 
-from fireds.curate.duplicates.geometry import in_pixels, pixel_centres
-from fireds.curate.duplicates.views import SIDE, TEXTURE_SCALE, apply, blur_matrix
+from fireds.curate.likeness.geometry import in_pixels, pixel_centres
+from fireds.curate.likeness.views import SIDE, TEXTURE_SCALE, apply, blur_matrix
 
 BATCH = 64
 

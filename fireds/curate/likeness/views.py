@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from fireds.curate.duplicates import borders
-from fireds.curate.duplicates.geometry import pixel_centres, window
+from fireds.curate.likeness import borders
+from fireds.curate.likeness.geometry import pixel_centres, window
 from fireds.media.thumbnails import THUMBNAIL_SIDE
 
 SIDE = 64
@@ -103,7 +103,9 @@ def _frame(span: tuple[int, int, int, int]) -> np.ndarray:
 
 def _texture(pictures: np.ndarray, masks: np.ndarray) -> np.ndarray:
     """Detail over local contrast. The floor keeps flat areas near zero, so that they count for nothing."""
-    weight = 1 / (apply(_SURROUND, masks) + 1e-4)
+    masked = masks.min(axis=(1, 2)) == 0
+    weight = np.ones_like(masks)
+    weight[masked] = 1 / (apply(_SURROUND, masks[masked]) + 1e-4)
     detail = (pictures - apply(_SURROUND, pictures * masks) * weight) * masks
     detail = apply(_SMOOTH, detail)
     variance = apply(_SURROUND, detail * detail) * weight

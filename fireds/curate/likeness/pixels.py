@@ -6,7 +6,7 @@ import numpy as np
 SSIM_WINDOW = 7
 _C1, _C2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2
 _SAMPLE_CORRECTION = SSIM_WINDOW**2 / (SSIM_WINDOW**2 - 1)
-_FAINT_C2 = 6.0
+_FAINT_C2 = 12.0
 
 _CHROMA_WEIGHT = 0.4
 _BASE_TOLERANCE = 3.0
@@ -15,25 +15,30 @@ _NOISE_MULTIPLE = 10.0
 _LOWEST_BAR, _HIGHEST_BAR, _HIGHEST_BAR_IF_RESAMPLED = 0.75, 1.1, 1.7
 
 
-def ssim_map(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """SSIM at each pixel of two grey pictures. Its mean without the three-pixel margin is scikit-image's value."""
-    # In terms of the sum and the difference, it takes four filters rather than five.
-    size = (SSIM_WINDOW, SSIM_WINDOW)
-    squared_means, variances = [], []
-    for combined in (cv2.add(first, second, dtype=cv2.CV_32F), cv2.subtract(first, second, dtype=cv2.CV_32F)):
-        mean = cv2.blur(combined, size)
-        squared_means.append(mean * mean)
-        variances.append(cv2.blur(combined * combined, size) - squared_means[-1])
-    return _contrast(*squared_means, 2 * _C1) * _contrast(*variances, 2 * _C2 / _SAMPLE_CORRECTION)
+class Similarity:
+    """SSIM at each pixel of two grey pictures."""
 
+    def __init__(self, first: np.ndarray, second: np.ndarray) -> None:
+        size = (SSIM_WINDOW, SSIM_WINDOW)
+        a, b = first.astype(np.float32), second.astype(np.float32)
+        mean_a, mean_b = cv2.boxFilter(first, cv2.CV_32F, size), cv2.boxFilter(second, cv2.CV_32F, size)
+        # Each term is 1 - (what differs) / (what there is), which takes four filters rather than five.
+        shift, power = np.square(mean_a - mean_b), mean_a * mean_a + mean_b * mean_b
+        self._noise = cv2.blur(np.square(a - b), size) - shift
+        self._variance = cv2.blur(a * a + b * b, size) - power
+        self._brightness = 1 - shift / (power + _C1)
 
-def faint_ssim(first: np.ndarray, second: np.ndarray, inside: np.ndarray) -> float:
-    """SSIM's structure over a whole patch, with a constant small enough that thin smoke is not taken for flat sky."""
-    total, difference = (
-        cv2.meanStdDev(mix(first, second, dtype=cv2.CV_16S), mask=inside)[1].item() ** 2
-        for mix in (cv2.add, cv2.subtract)
-    )
-    return (total - difference + 2 * _FAINT_C2) / (total + difference + 2 * _FAINT_C2)
+    def plain(self) -> np.ndarray:
+        """Its mean, without the three-pixel margin, is scikit-image's value."""
+        return self._map(np.s_[:, :], _C2)
+
+    def faint(self, region: tuple[slice, slice]) -> np.ndarray:
+        """With a smaller constant, so that thin smoke is not taken for flat sky."""
+        return self._map(region, _FAINT_C2)
+
+    def _map(self, region: tuple[slice, slice], c2: float) -> np.ndarray:
+        structure = 1 - self._noise[region] / (self._variance[region] + c2 / _SAMPLE_CORRECTION)
+        return self._brightness[region] * structure
 
 
 def change_map(first: np.ndarray, second: np.ndarray, inside: np.ndarray, resampled: bool) -> np.ndarray:
@@ -50,8 +55,3 @@ def change_map(first: np.ndarray, second: np.ndarray, inside: np.ndarray, resamp
     excess = np.maximum(luma, np.maximum(red, blue) * np.float32(_CHROMA_WEIGHT)) / tolerance * inside
     bar = max(_NOISE_MULTIPLE * cv2.mean(excess, inside)[0], _LOWEST_BAR)
     return excess / min(bar, _HIGHEST_BAR_IF_RESAMPLED if resampled else _HIGHEST_BAR)
-
-
-def _contrast(of_sum: np.ndarray, of_difference: np.ndarray, constant: float) -> np.ndarray:
-    of_sum += constant
-    return (of_sum - of_difference) / (of_sum + of_difference)

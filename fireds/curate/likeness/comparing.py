@@ -1,0 +1,97 @@
+"""Everything that is measured of an aligned pair. No threshold of the user's enters here, so it can all be cached."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from fireds.curate.likeness import labels, pixels
+from fireds.curate.likeness.geometry import SYMMETRIES, nearest_symmetry
+from fireds.curate.likeness.labels import Box
+from fireds.curate.likeness.overlay import WINDOW, Entry, Overlay, Picture
+from fireds.errors import UserError
+from fireds.media.images import UnreadableImageError
+from fireds.media.thumbnails import THUMBNAIL_SIDE
+from fireds.workspace.thumbnails import ThumbnailStore
+
+COMPARISON = np.dtype(
+    [
+        ("ssim", np.float32),
+        ("box_ssim", np.float32),  # The lowest anywhere in the copy's boxes; 0 if it has none, or they have changed.
+        ("coverage", np.float32),  # The share of the copy that the better image shows too.
+        ("labels_agree", bool),
+        ("unchanged", bool),  # Nothing differs where they overlap.
+    ]
+)
+
+_ALIGNMENT_NOISE = 0.6 * 2 / THUMBNAIL_SIDE
+_BLACK = 6
+_LOWEST_SSIM_IN_A_COPY = 0.4
+_PLAINLY_A_COPY = 0.75
+_DISPUTED_CHANGE = 0.6
+_THUMBNAIL_SUFFICES_UP_TO = 768
+_CLOSE_LOOK_SIDE = 512
+
+
+def compare(workspace_root: Path, pairs: list[tuple[Entry, Entry]], transforms: np.ndarray) -> np.ndarray:
+    """A COMPARISON for each pair of a copy and a better image. Its transform maps the first to the second."""
+    entries = list(dict.fromkeys(entry for pair in pairs for entry in pair))
+    with ThumbnailStore(workspace_root) as store:
+        thumbnails = store.get_many([entry.md5 for entry in entries])
+    pictures = dict(zip(entries, map(Picture, entries, thumbnails), strict=True))
+    nearest, distances = nearest_symmetry(transforms)
+    exact = distances <= _ALIGNMENT_NOISE
+    transforms = np.where(exact[:, None, None], SYMMETRIES[nearest], transforms)
+    rows = [
+        _compare(Overlay(pictures[copy], pictures[better], transform, is_exact), inverse)
+        for (copy, better), transform, inverse, is_exact in zip(
+            pairs, transforms, np.linalg.inv(transforms), exact.tolist(), strict=True
+        )
+    ]
+    return np.array(rows, COMPARISON)
+
+
+def _compare(overlay: Overlay, inverse: np.ndarray) -> tuple[float, float, float, bool, bool]:
+    copy, better = overlay.copy.entry, overlay.better.entry
+    similarity = pixels.Similarity(*overlay.greys)
+    plain = similarity.plain()
+    ssim, lowest = cv2.mean(plain, overlay.inside)[0], cv2.minMaxLoc(plain, overlay.inside)[0]
+    disputed = labels.disputed(copy.boxes, [box for box in better.boxes if box.label in copy.classes], inverse)
+    agree = not disputed and set(copy.classes) <= set(better.classes)
+
+    box_ssim = _box_ssim(overlay, similarity) if agree and copy.boxes else 0
+    if min(box_ssim, lowest) >= _PLAINLY_A_COPY and not overlay.exact:
+        return ssim, box_ssim, overlay.coverage, agree, True
+    unchanged = lowest >= _LOWEST_SSIM_IN_A_COPY and _is_unchanged(overlay, disputed)
+    # Without boxes to say where to look, a small plume could hide in the thumbnail of a large image.
+    longest = min(max(entry.width, entry.height) for entry in (copy, better))
+    if unchanged and (disputed or not copy.boxes) and longest > _THUMBNAIL_SUFFICES_UP_TO and copy.path:
+        unchanged = _is_unchanged(_closer(overlay, min(_CLOSE_LOOK_SIDE, longest // 4)), disputed)
+    return ssim, box_ssim, overlay.coverage, agree, unchanged
+
+
+def _closer(overlay: Overlay, side: int) -> Overlay:
+    copy, better = (Picture(entry, entry.path, side) for entry in (overlay.copy.entry, overlay.better.entry))
+    try:
+        return Overlay(copy, better, overlay.transform, overlay.exact)
+    except UnreadableImageError as error:
+        raise UserError(f"{error} If it has moved or changed, ingest its source again.") from None
+
+
+def _box_ssim(overlay: Overlay, similarity: pixels.Similarity) -> float:
+    regions = [overlay.region(box) for box in overlay.copy.entry.boxes]
+    inside = overlay.inside
+    if not overlay.exact:  # In a dark picture, the black corners of a rotation are not told from the scene.
+        darker, lighter = cv2.min(*overlay.greys), cv2.max(*overlay.greys)
+        inside = inside & cv2.erode(((darker > _BLACK) | (lighter <= 4 * _BLACK)).view(np.uint8), WINDOW)
+    lowest = min(cv2.minMaxLoc(similarity.faint(region), inside[region])[0] for region in regions)
+    # A fixed camera's frames need no allowance for alignment, and there a plume's growth can be too small for SSIM.
+    if overlay.exact and lowest > _LOWEST_SSIM_IN_A_COPY and any(overlay.changes[part].max() > 1 for part in regions):
+        return 0
+    return lowest
+
+
+def _is_unchanged(overlay: Overlay, disputed: list[Box]) -> bool:
+    """Where only one side has a box, someone saw something: the least sign of a change is believed."""
+    changes = overlay.changes
+    return changes.max() <= 1 and all(changes[overlay.region(box)].max() <= _DISPUTED_CHANGE for box in disputed)
