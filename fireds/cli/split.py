@@ -124,6 +124,9 @@ def check(
 
     if result.unsplit:
         say(f"Images that are newer than the split: {result.unsplit:,}. Add them with: fireds split", table_format)
+    if not result.checked:
+        say("The split has no val or test images, so there was nothing to check. Ingest more scenes.", table_format)
+        return
     if pairs.empty:
         say(
             f"No leaks among the {result.checked:,} val and test images. Next: fireds train --model yolo-ar",
