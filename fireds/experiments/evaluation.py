@@ -12,7 +12,7 @@ from fireds.experiments.data import RunData, describe_left_out, official_data, s
 from fireds.experiments.predictions import run_detections
 from fireds.experiments.runs import Run, installed_versions, versions_text
 from fireds.experiments.scoring import DEFAULT_CONFIDENCE, Scores, score
-from fireds.experiments.seen import seen_by
+from fireds.experiments.seen import leaking_from_train, seen_by
 from fireds.workspace.schemas import CLASSES, SPLITS
 from fireds.workspace.store import Workspace
 
@@ -67,10 +67,12 @@ def evaluate_runs(
     adopted split that they trained on, it stays: the rows `leaked` and `clean` then tell the two kinds apart.
     """
     ensure_deduplicated(workspace)
-    keep_seen |= data.split.is_adopted and all(run.record.split.key == data.split.key for run in runs)
+    on_own_adopted_split = data.split.is_adopted and all(run.record.split.key == data.split.key for run in runs)
+    keep_seen |= on_own_adopted_split
     earlier = SPLITS[: min(SPLITS.index(part), 1) if keep_seen else SPLITS.index(part)]
-    by_data = {run.record.data_fingerprint: run for run in runs}
-    seen = {key: seen_by(workspace, run, earlier, data.part(part)) for key, run in by_data.items()}
+    leaking = leaking_from_train(workspace.snapshot(), data.images) if on_own_adopted_split else set()
+    distinct = {_history(run): run for run in runs}
+    seen = {history: seen_by(workspace, run, earlier, data.part(part)) | leaking for history, run in distinct.items()}
     left_out = set() if keep_seen else set().union(*seen.values())
     data = data.without(left_out)
     if data.part(part).empty:
@@ -93,12 +95,17 @@ def evaluate_runs(
                 part,
                 run_detections(run, data.part(part), device, size),
                 run.outcome.confidence,
-                leaked=seen[run.record.data_fingerprint] if keep_seen else None,
+                leaked=seen[_history(run)] if keep_seen else None,
                 provenance={"imgsz": size, "seen_left_out": len(left_out)} | run.provenance(),
                 notes=notes,
             )
         )
     return evaluations
+
+
+def _history(run: Run) -> tuple[str, str | None]:
+    """Equal for runs that have seen the same pictures."""
+    return run.record.data_fingerprint, run.record.initial_weights
 
 
 def data_to_score(workspace: Workspace, part: str, official: bool) -> RunData:

@@ -7,14 +7,14 @@ from pathlib import Path
 import pandas as pd
 
 from fireds.curate.ingest.classes import DROP, TARGETS, matching_entry, suggest, target_of
-from fireds.curate.leaks import audit_official, find_leaks
 from fireds.errors import UserError
 from fireds.experiments.coco_results import read_results
 from fireds.experiments.data import RunData, official_data
 from fireds.experiments.evaluation import Evaluation, data_to_score, evaluate_detections, evaluate_run
 from fireds.experiments.predictions import stored_detections
-from fireds.experiments.runs import list_runs, weights_digest
+from fireds.experiments.runs import file_digest, run_with_weights
 from fireds.experiments.scoring import best_confidence
+from fireds.experiments.seen import leaking_from_train
 from fireds.progress import log
 from fireds.workspace.catalog import all_images
 from fireds.workspace.schemas import CLASSES
@@ -36,9 +36,8 @@ def evaluate_weights(
     The weights of one of the workspace's runs are scored as that run.
     """
     snapshot, digest = workspace.snapshot(), _digest(weights)
-    for run in list_runs(workspace):
-        if run.is_finished and run.weights.is_file() and weights_digest(run.weights) == digest:
-            return evaluate_run(workspace, run, part, official=bool(official), device=device, imgsz=imgsz)
+    if run := run_with_weights(workspace, digest):
+        return evaluate_run(workspace, run, part, official=bool(official), device=device, imgsz=imgsz)
 
     from fireds.models.detectors.loading import load_detector
 
@@ -90,9 +89,7 @@ def _evaluate(
 ) -> Evaluation:
     leaked = None
     if data.split.is_adopted and part != "train":
-        snapshot = workspace.snapshot()
-        leaks = audit_official(snapshot).leaks if official else find_leaks(snapshot, data.images)
-        leaked = set(leaks.loc[leaks["match_split"] == "train", "image_id"])
+        leaked = leaking_from_train(workspace.snapshot(), None if official else data.images)
     else:
         notes = [*notes, f"What {path.name} was trained on is unknown: it may have seen these scenes."]
     confidence = best_confidence(data.truth("val"), detections)
@@ -104,7 +101,7 @@ def _evaluate(
 def _digest(path: Path) -> str:
     if not path.is_file():
         raise UserError(f"There is no file {path}. Check the path.")
-    return weights_digest(path)
+    return file_digest(path)
 
 
 def _targets(names: Sequence[str], class_map: Mapping[str, str], path: Path) -> dict[str, str]:

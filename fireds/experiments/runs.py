@@ -88,7 +88,7 @@ class Run:
         if pretrained := wanted.pop("pretrained", None):
             from fireds.models.pretrained import find_weights
 
-            if self.record.initial_weights != weights_digest(find_weights(pretrained, self.spec)):
+            if self.record.initial_weights != file_digest(find_weights(pretrained, self.spec)):
                 return False
         return settings.changed(**wanted) == settings
 
@@ -172,6 +172,12 @@ def find_run(workspace: Workspace, spec: ModelSpec | None = None, run_id: str | 
     raise UserError("Nothing has been trained here. Run: fireds train, or give --weights or --predictions.")
 
 
+def run_with_weights(workspace: Workspace, digest: str) -> Run | None:
+    """The finished run whose weights have this SHA-256."""
+    runs = (run for run in list_runs(workspace) if run.is_finished and run.weights.is_file())
+    return next((run for run in runs if file_digest(run.weights) == digest), None)
+
+
 def runs_table(workspace: Workspace) -> pd.DataFrame:
     """A row for each run, with its accuracy on the test images of its own split."""
     rows = [
@@ -190,7 +196,7 @@ def runs_table(workspace: Workspace) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=_LISTED).astype({"map50": float, "map50_95": float})
 
 
-def weights_digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

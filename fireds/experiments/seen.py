@@ -5,21 +5,23 @@ from collections.abc import Sequence
 import pandas as pd
 
 from fireds.curate.duplicates import find_matches
+from fireds.curate.leaks import audit_official, find_leaks
 from fireds.experiments.data import stored_data
 from fireds.experiments.exports import export_folder, exported_paths
-from fireds.experiments.runs import Run
+from fireds.experiments.runs import Run, run_with_weights
 from fireds.media.images import scan_image
 from fireds.media.thumbnails import THUMBNAIL_SIDE, make_thumbnail
 from fireds.progress import log, map_on_all_cores
 from fireds.workspace.catalog import curated_images
-from fireds.workspace.store import Workspace
+from fireds.workspace.store import Snapshot, Workspace
 from fireds.workspace.thumbnails import ThumbnailStore
 
 
 def seen_by(workspace: Workspace, run: Run, parts: Sequence[str], images: pd.DataFrame) -> set[str]:
     """The ids of those `images` whose scene was in these parts of the run's data, whatever has happened since.
 
-    Pictures are known by MD5, since an id can pass to another picture.
+    Pictures are known by MD5, since an id can pass to another picture. A run that started from another's weights
+    has seen what that one saw.
     """
     current = curated_images(workspace.snapshot())
     used = stored_data(run).images
@@ -28,7 +30,20 @@ def seen_by(workspace: Workspace, run: Run, parts: Sequence[str], images: pd.Dat
     gone = used[~used["md5"].isin(current["md5"])]
     if len(gone):
         known |= current["id"].isin(_alike(workspace, run, gone, current[current["group"].isin(images["group"])]))
-    return set(current.loc[current["group"].isin(current.loc[known, "group"]) & current["id"].isin(images["id"]), "id"])
+    seen = set(current.loc[current["group"].isin(current.loc[known, "group"]) & current["id"].isin(images["id"]), "id"])
+    digest = run.record.initial_weights
+    if digest and (earlier := run_with_weights(workspace, digest)) and earlier.record.started < run.record.started:
+        seen |= seen_by(workspace, earlier, parts, images)
+    return seen
+
+
+def leaking_from_train(snapshot: Snapshot, images: pd.DataFrame | None) -> set[str]:
+    """The ids that `check` finds a scene in train for: among `images` or, without them, in the official splits."""
+    if images is None:
+        leaks = audit_official(snapshot).leaks
+    else:
+        leaks = find_leaks(snapshot, images[images["original_id"].isna()])
+    return set(leaks.loc[leaks["match_split"] == "train", "image_id"])
 
 
 def _alike(workspace: Workspace, run: Run, gone: pd.DataFrame, images: pd.DataFrame) -> pd.Series:

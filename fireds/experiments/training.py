@@ -19,11 +19,11 @@ from fireds.experiments.runs import (
     Outcome,
     Run,
     RunRecord,
+    file_digest,
     installed_versions,
     list_runs,
     read_run,
     runs_folder,
-    weights_digest,
 )
 from fireds.experiments.scoring import DEFAULT_CONFIDENCE, METRICS, GroundTruth, best_confidence, score
 from fireds.models.registry import ModelSpec, require_plugins
@@ -53,7 +53,7 @@ def plan_run(workspace: Workspace, spec: ModelSpec, settings: TrainingSettings, 
         from fireds.models.pretrained import find_weights
 
         path = find_weights(settings.pretrained, spec).resolve()
-        digest, settings = weights_digest(path), settings.changed(pretrained=str(path))
+        digest, settings = file_digest(path), settings.changed(pretrained=str(path))
     record = RunRecord(
         model=spec.to_json(),
         settings=settings,

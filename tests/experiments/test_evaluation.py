@@ -57,6 +57,14 @@ def test_runs_share_one_test_set(trained):
     assert one.provenance["test_fingerprint"] == other.provenance["test_fingerprint"]
 
 
+def test_a_run_has_seen_what_the_run_that_it_started_from_saw(trained, cli):
+    first = find_run(trained)
+    split(trained, SplitSettings(ratios="20,10,70", seed=1))
+    left_out = overall(cli)["seen_left_out"]
+    row = cli("train", "--epochs", 1, "--imgsz", 32, "--pretrained", first.weights, "--format", "json").rows[0]
+    assert row["seen_left_out"] == left_out > 0
+
+
 def test_a_run_on_the_official_split_keeps_its_leaks_and_is_marked(curated, cli, datasets):
     cli("split", "--official")
     everything, leaked, clean = cli("train", "--epochs", 1, "--imgsz", 32, "--format", "json").rows[:3]

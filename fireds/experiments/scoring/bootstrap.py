@@ -1,10 +1,13 @@
 """Resampling whole groups. A draw is a weight for each group, so nothing is matched or sorted twice."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from fireds.experiments.scoring.matching import IOU_THRESHOLDS, Matches
+from fireds.resources import core_count
 
 _RECALL_LEVELS = np.linspace(0, 1, 101)
 _CELLS_AT_ONCE = 250_000  # Few enough to stay in the processor's cache.
@@ -41,11 +44,14 @@ class Resamples:
             )[:-1]
             group, correct, counted = group[varies], matches.correct[varies], matches.counted[varies]
             step = max(8, _CELLS_AT_ONCE // len(group))
-            for start in range(0, len(truths), step):
-                rows = slice(start, start + step)
-                weights = self.weights[rows]
+
+            def areas_from(start: int) -> np.ndarray:
+                weights, totals = self.weights[start : start + step], truths[start : start + step]
                 false_so_far = (false_before @ weights.T).T.cumsum(axis=1)
-                result[rows] = _area_under_curves(weights[:, group], false_so_far, correct, counted, truths[rows])
+                return _area_under_curves(weights.take(group, axis=1), false_so_far, correct, counted, totals)
+
+            with ThreadPoolExecutor(core_count()) as pool:
+                result = np.vstack(list(pool.map(areas_from, range(0, len(truths), step))))
         result[truths == 0] = np.nan
         return result
 
