@@ -127,10 +127,18 @@ class Learner:
 def _precision(network: nn.Module, imgsz: int, device: torch.device) -> torch.dtype:
     if is_detr(network):  # It refines box positions in the working type, and bfloat16 is too coarse for that.
         return torch.float16 if device.type == "cuda" else torch.float32
-    # torchvision's last level then halves a one-pixel map, where oneDNN's bfloat16 gradient is uninitialised memory.
-    if device.type == "cpu" and imgsz <= 64 and not isinstance(network, BaseModel):
+    if device.type == "cpu" and _has_unsound_gradients(network, imgsz):
         return torch.float32
     return mixed_precision(device)
+
+
+def _has_unsound_gradients(network: nn.Module, imgsz: int) -> bool:
+    """For two kinds of convolution, oneDNN's bfloat16 weight gradient is partly uninitialised memory (torch 2.14)."""
+    convolutions = (module for module in network.modules() if isinstance(module, nn.Conv2d))
+    dilated_and_grouped = any(layer.groups > 1 and max(layer.dilation) > 1 for layer in convolutions)
+    # As the last level of torchvision's pyramids then does.
+    strides_over_one_pixel = imgsz <= 64 and not isinstance(network, BaseModel)
+    return dilated_and_grouped or strides_over_one_pixel
 
 
 def _optimizer(network: nn.Module, settings: TrainingSettings, decay: float) -> torch.optim.Optimizer:

@@ -15,7 +15,7 @@ SETTINGS = QUICK.changed(batch=8, nbs=8, **UNAUGMENTED)
 OVERFITTED = {
     "yolo-ar": {},
     "yolo-fire": {},
-    "cci-yolov8n": {},
+    "cci-yolov8n": {"imgsz": 96},  # At 64, its first boxes are too large for any smoke to be assigned.
     "fdy-yolo": {},
     "yolov5s": {},
     "fcos": {"lr0": 0.0003, "imgsz": 96},
@@ -46,9 +46,13 @@ def test_it_overfits_a_small_set(name, tmp_path):
 
 @pytest.mark.parametrize("name", sorted(spec.name for spec in OTHERS))
 def test_its_loss_falls(name, tmp_path):
-    data = write_export(tmp_path / "export", [2, 3] * 4)
-    settings = SETTINGS.changed(epochs=3, batch=2, lr0=0.0003, warmup_epochs=0)
-    first, *_, last = curve(fit(resolve(name), data, tmp_path, settings).curves, "loss")
-    print(f"{name}: loss {first:.3f} to {last:.3f}")
+    data = write_export(tmp_path / "export", [2, 3] * 6)
+    # The loss can rise at first, while more and more boxes come close enough to be assigned.
+    for epochs in (2, 8):
+        settings = SETTINGS.changed(epochs=epochs, imgsz=128, batch=2, nbs=2, lr0=0.0003, lrf=1, warmup_epochs=0)
+        first, *_, last = curve(fit(resolve(name), data, tmp_path / str(epochs), settings).curves, "loss")
+        if last < 0.95 * first:
+            break
+    print(f"{name}: loss {first:.3f} to {last:.3f} in {epochs} epochs")
     assert last < 0.95 * first
     shutil.rmtree(tmp_path)

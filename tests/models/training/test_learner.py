@@ -1,0 +1,49 @@
+from copy import deepcopy
+
+import pytest
+import torch
+from torch import nn
+
+from fireds.models.training.learner import Learner
+from fireds.models.training.settings import TrainingSettings
+
+CPU = torch.device("cpu")
+BATCH = {"img": torch.randint(256, (2, 40, 40, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))}
+
+
+class Layers(nn.Sequential):
+    def loss(self, batch):
+        loss = self(batch["img"]).float().square().mean()
+        return loss, {"square": loss.detach()}
+
+
+@pytest.mark.parametrize(("dilation", "groups"), [(1, 1), (1, 32), (2, 1), (2, 32), (6, 32)])
+def test_mixed_precision_takes_the_step_that_float32_takes(dilation, groups):
+    torch.manual_seed(0)
+    start = Layers(nn.Conv2d(3, 32, 1), nn.Conv2d(32, 32, 3, 1, dilation, dilation, groups))
+    steps = []
+    for amp in (False, True):
+        learner = Learner(deepcopy(start), TrainingSettings(epochs=1, amp=amp), 1, CPU)
+        learner.train_epoch(0, [BATCH])
+        steps.append((learner.network[1].weight - start[1].weight).detach())
+    assert (steps[0] - steps[1]).abs().max() < 0.03 * steps[0].abs().max()
+
+
+@pytest.mark.parametrize(("epochs", "batches", "updates"), [(1, 6, 6), (100, 6, 2), (100, 8, 2), (34, 6, 3)])
+def test_gradients_add_up_only_when_the_run_is_long_enough(epochs, batches, updates):
+    learner = Learner(Layers(nn.Conv2d(3, 1, 1)), TrainingSettings(epochs=epochs, warmup_epochs=0), batches, CPU)
+    learner.train_epoch(0, [BATCH] * batches)
+    assert learner.average.updates == updates
+
+
+def test_the_rate_warms_up_and_then_falls():
+    settings = TrainingSettings(epochs=4, warmup_epochs=2, lr0=0.1, lrf=0.2)
+    learner = Learner(Layers(nn.Conv2d(3, 1, 1)), settings, 2, CPU)
+    rates = [learner.train_epoch(epoch, [BATCH] * 2)["lr"] for epoch in range(4)]
+    assert rates == pytest.approx([0.1 / 4, 0.08 * 3 / 4, 0.06, 0.04])
+
+
+def test_a_short_run_ends_with_true_batch_statistics():
+    learner = Learner(Layers(nn.BatchNorm2d(3, momentum=0.03)), TrainingSettings(epochs=1), 3, CPU)
+    learner.train_epoch(0, [BATCH] * 3)
+    assert learner.average.ema[0].running_mean.tolist() == pytest.approx([0.5] * 3, abs=0.02)
