@@ -73,13 +73,14 @@ def part_table() -> "pd.DataFrame":
 
 def _row(spec: ModelSpec) -> dict[str, object]:
     named = catalog.MODELS.get(_built_in().get(spec, ""), catalog.Named(spec.name))
+    definition = "+".join([spec.base, *(_written(part, spec.base) for part in spec.parts)])
     return {
         "name": spec.name,
         "paper": named.paper,
         **asdict(sizes_of(spec)),
         "published_params": named.published_params,
         "published_gflops": named.published_gflops,
-        "definition": "+".join([spec.base, *(_written(part, spec.base) for part in spec.parts)]),
+        "definition": spec.name if spec.user_config else definition,
     }
 
 
