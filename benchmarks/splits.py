@@ -60,8 +60,9 @@ def compare_folds(workspace):
     for name, method in [("fireds", fireds_folds), ("scikit-learn StratifiedGroupKFold", sklearn_folds)]:
         folds, seconds = timed(lambda method=method: method(pool))
         shares = pd.concat(pd.crosstab(pool[kind], folds, normalize="index") for kind in ("source", "content"))
-        rows.append((name, len(pool), seconds, 100 * (shares - 1 / FOLDS).abs().max().max()))
-    return pd.DataFrame(rows, columns=[f"{FOLDS} folds", "images", "seconds", "worst miss, points"])
+        within_a_point = (shares - 1 / FOLDS).abs().max(axis=1) <= 0.01
+        rows.append((name, len(pool), seconds, f"{within_a_point.sum()} of {len(shares)}"))
+    return pd.DataFrame(rows, columns=[f"{FOLDS} folds", "images", "seconds", "sources and contents within 1 point"])
 
 
 def main():

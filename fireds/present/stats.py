@@ -7,7 +7,8 @@ import pandas as pd
 from fireds.curate.selection import image_details
 from fireds.curate.splits import StoredSplit, current_split
 from fireds.errors import UserError
-from fireds.workspace.schemas import BOXES, CLASSES, DUPLICATES, FINDINGS, SOURCES, SPLITS
+from fireds.present.views import findings_view
+from fireds.workspace.schemas import BOXES, CLASSES, DUPLICATES, SOURCES, SPLITS
 from fireds.workspace.store import Workspace
 
 TOTAL = "(all)"
@@ -54,7 +55,7 @@ def stats(workspace: Workspace, by: str = "source") -> Stats:
         table.insert(1, "labels", table["source"].map(sources.map(",".join)).astype("str"))
     labelled = set(images.loc[images["label_state"] != "unlabelled", "source"].unique())
     unknown = {str(name): [label for label in CLASSES if label not in labels] for name, labels in sources.items()}
-    kinds = snapshot.read(FINDINGS, ["kind"])["kind"].value_counts()
+    kinds = findings_view(workspace)["kind"].value_counts()
     return Stats(
         table=table,
         unknown_classes={name: labels for name, labels in unknown.items() if labels and name in labelled},

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from fireds.curate.duplicates import Verdict
 from fireds.curate.queries import satisfying
 from fireds.curate.selection import image_details
 from fireds.curate.splits.stored import folds_of
@@ -36,7 +37,12 @@ def pairs_view(workspace: Workspace) -> pd.DataFrame:
 
 
 def findings_view(workspace: Workspace) -> pd.DataFrame:
-    return workspace.snapshot().read(FINDINGS).astype({"line": "Int64"})
+    """What ingest skipped or repaired, and the copies that dedupe dropped although their labels differ."""
+    pairs = pairs_view(workspace)
+    pairs = pairs[pairs["verdict"] == Verdict.CONFLICT.value]
+    conflicts = pd.DataFrame({"source": pairs["source_b"], "path": pairs["path_b"], "kind": "label-conflict"})
+    conflicts["message"] = "Dropped for the same picture with other labels: " + pairs["path_a"]
+    return pd.concat([workspace.snapshot().read(FINDINGS), conflicts], ignore_index=True).astype({"line": "Int64"})
 
 
 def filtered(

@@ -36,6 +36,16 @@ def test_boxes_pairs_and_findings(dataset, cli):
     assert (finding["path"].endswith("scene3x.txt"), finding["line"]) == (True, 2)
 
 
+def test_a_label_conflict_is_a_finding(dataset, cli):
+    add_image(dataset, "relabelled", scene(1), "fire")
+    cli("ingest")
+    cli("dedupe")
+    [finding] = cli("show", "findings", "--query", "kind == 'label-conflict'", "--format", "json").rows
+    images = shown(cli).loc[["a/relabelled", "a/scene1x"]].set_index("kept")["path"]
+    assert (finding["path"], finding["line"]) == (images[False], None)
+    assert finding["message"].endswith(images[True])
+
+
 @pytest.mark.parametrize("table_format", ["table", "csv", "json", "markdown"])
 def test_every_table_prints_even_when_empty(dataset, cli, table_format):
     for subject in ("images", "boxes", "pairs", "findings", "runs"):

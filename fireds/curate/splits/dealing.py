@@ -36,12 +36,19 @@ def deal(
 
     if not clusters.is_unique:
         whole_clusters = images.assign(group=images["group"].map(clusters))
-        suggested = clusters.map(_deal(whole_clusters, shares, seed, by_cluster(pinned), by_cluster(suggested)))
-    return _deal(images, shares, seed, pinned, suggested)
+        cluster_parts = _deal(whole_clusters, shares, seed, by_cluster(pinned), by_cluster(suggested), attempts=1)
+        suggested = clusters.map(cluster_parts)
+    # A search costs more with more parts.
+    return _deal(images, shares, seed, pinned, suggested, attempts=max(1, 72 // len(shares) ** 2))
 
 
 def _deal(
-    images: pd.DataFrame, shares: dict[str, float], seed: int, pinned: pd.Series | None, suggested: pd.Series | None
+    images: pd.DataFrame,
+    shares: dict[str, float],
+    seed: int,
+    pinned: pd.Series | None,
+    suggested: pd.Series | None,
+    attempts: int,
 ) -> pd.Series:
     names = pd.Index(list(shares))
     group_index, groups = pd.factorize(images["group"])
@@ -94,7 +101,7 @@ def _deal(
     problem = Problem(
         trained[order], held_out[order], targets, weights, hopeless, np.log1p(reluctance[order]), movable[order]
     )
-    parts[order] = repair(problem, parts[order], seed)
+    parts[order] = repair(problem, parts[order], seed, attempts)
     _fill_empty_parts(parts, order[free[order]], len(names))
     return pd.Series(names[parts], groups)
 

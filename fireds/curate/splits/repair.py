@@ -11,7 +11,6 @@ _AIM = 0.0099  # Inside the tolerance, whatever the rounding.
 _PRICE_OF_A_MISS = 1
 _HOPELESS_WEIGHT = 0.1
 _MOVES_PER_STEP = 96
-_ATTEMPTS = 8
 _PATIENCE = 60
 _TABU_MOVES = 6
 _URGENCY_GROWTH = 0.2
@@ -36,7 +35,7 @@ def allowance(totals: np.ndarray, part_count: int) -> np.ndarray:
     return np.maximum(TOLERANCE * totals, 1 - 1 / part_count) + 1e-4
 
 
-def repair(problem: Problem, parts: np.ndarray, seed: int) -> np.ndarray:
+def repair(problem: Problem, parts: np.ndarray, seed: int, attempts: int) -> np.ndarray:
     """The best parts found, starting from the given ones."""
     counts = np.stack(
         [
@@ -49,7 +48,7 @@ def repair(problem: Problem, parts: np.ndarray, seed: int) -> np.ndarray:
         return parts
 
     random = np.random.default_rng(seed)
-    for _ in range(_ATTEMPTS):
+    for _ in range(attempts):
         search = _Search(problem, parts.copy(), counts, random)
         lowest, last_gain = np.inf, 0
         for step in range(_MOST_STEPS):
