@@ -75,7 +75,7 @@ class BowFire(nn.Module):
         return pad_sequence([self._regions(rgb) for rgb in pictures], batch_first=True).transpose(1, 2)
 
     def _regions(self, rgb: np.ndarray) -> Tensor:
-        colours = cv2.cvtColor(rgb, cv2.COLOR_RGB2YCrCb)
+        colours: np.ndarray = cv2.cvtColor(rgb, cv2.COLOR_RGB2YCrCb)
         log_odds = self.colour_log_odds.float().cpu().numpy()[_CHANNELS, colours].sum(axis=2)
         superpixels, textures = _textures(rgb)
         fire = (log_odds > 0) & self._has_fire_texture(textures)[superpixels]

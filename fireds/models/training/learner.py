@@ -142,7 +142,9 @@ def _has_unsound_gradients(network: nn.Module, imgsz: int) -> bool:
 
 
 def _optimizer(network: nn.Module, settings: TrainingSettings, decay: float) -> torch.optim.Optimizer:
-    weights, scales, biases = [], [], []
+    weights: list[Tensor] = []
+    scales: list[Tensor] = []
+    biases: list[Tensor] = []
     for module in network.modules():
         for name, parameter in module.named_parameters(recurse=False):
             if parameter.requires_grad:

@@ -33,28 +33,28 @@ class TrainingSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    epochs: int = Field(100, ge=1)
+    epochs: int = Field(default=100, ge=1)
     imgsz: int = 640
-    batch: int = Field(16, ge=1)
-    seed: int = Field(0, ge=0, lt=2**32)
+    batch: int = Field(default=16, ge=1)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     device: Annotated[str, BeforeValidator(checked_device)] = "auto"
     pretrained: str | None = None  # The name or file of weights to start from.
-    patience: int = Field(0, ge=0)  # Stop after this many epochs with no better validation score; 0 never does.
+    patience: int = Field(default=0, ge=0)  # Stop after this many epochs with no better validation score; 0 never does.
     amp: bool = True  # Mixed precision, where the device has it natively.
 
     optimizer: Literal["SGD", "AdamW"] = "SGD"
-    lr0: float = Field(0.01, gt=0)
+    lr0: float = Field(default=0.01, gt=0)
     lrf: Fraction = 0.01  # The last learning rate, as a share of the first.
-    momentum: float = Field(0.937, gt=0, lt=1)
-    weight_decay: float = Field(0.0005, ge=0)
-    warmup_epochs: float = Field(3.0, ge=0)
-    nbs: int = Field(64, ge=1)  # Gradients add up over this many images.
+    momentum: float = Field(default=0.937, gt=0, lt=1)
+    weight_decay: float = Field(default=0.0005, ge=0)
+    warmup_epochs: float = Field(default=3.0, ge=0)
+    nbs: int = Field(default=64, ge=1)  # Gradients add up over this many images.
 
     mosaic: Fraction = 1.0
-    close_mosaic: int = Field(10, ge=0)  # The last epochs, which go without mosaics.
-    degrees: float = Field(0.0, ge=0, le=180)
+    close_mosaic: int = Field(default=10, ge=0)  # The last epochs, which go without mosaics.
+    degrees: float = Field(default=0.0, ge=0, le=180)
     translate: Fraction = 0.1
-    scale: float = Field(0.5, ge=0, lt=1)
+    scale: float = Field(default=0.5, ge=0, lt=1)
     fliplr: Fraction = 0.5
     hsv_h: Fraction = 0.015
     hsv_s: Fraction = 0.7
