@@ -7,9 +7,8 @@ def pointwise(in_channels: int, out_channels: int, bias: bool = False) -> nn.Con
     return nn.Conv2d(in_channels, out_channels, 1, bias=bias)
 
 
-def depthwise(channels: int, kernel: int, bias: bool = False, dilation: int = 1) -> nn.Conv2d:
-    padding = dilation * (kernel // 2)
-    return nn.Conv2d(channels, channels, kernel, padding=padding, dilation=dilation, groups=channels, bias=bias)
+def depthwise(channels: int, kernel: int, bias: bool = False) -> nn.Conv2d:
+    return nn.Conv2d(channels, channels, kernel, padding=kernel // 2, groups=channels, bias=bias)
 
 
 def global_mean(x: Tensor) -> Tensor:

@@ -63,7 +63,7 @@ class ContextGuidedDown(nn.Module):
         super().__init__()
         self.down = Conv(in_channels, channels, 3, 2, act=nn.PReLU(channels))
         self.local = depthwise(channels, 3)
-        self.surrounding = depthwise(channels, 3, dilation=2)
+        self.surrounding = depthwise(channels, 3)
         self.join = nn.Sequential(
             nn.BatchNorm2d(2 * channels), nn.PReLU(2 * channels), pointwise(2 * channels, channels)
         )
@@ -72,7 +72,7 @@ class ContextGuidedDown(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.down(x)
-        x = self.join(torch.cat([self.local(x), self.surrounding(x)], 1))
+        x = self.join(torch.cat([self.local(x), _dilated(self.surrounding, x)], 1))
         return x * self.gate(x.mean((2, 3)))[:, :, None, None]
 
 
@@ -81,6 +81,21 @@ class SpaceToDepthConv(nn.Sequential):
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__(nn.PixelUnshuffle(2), Conv(4 * in_channels, out_channels, 3))
+
+
+def _dilated(layer: nn.Conv2d, x: Tensor) -> Tensor:
+    """`layer` at dilation 2, by running it on the four interleaved quarters of the grid.
+
+    On the CPU, torch's own dilated depthwise convolution is slow, and in bfloat16 its weight gradient is wrong.
+    """
+    batch, channels, height, width = x.shape
+    rows, columns = (height + 1) // 2, (width + 1) // 2
+    if height % 2 or width % 2:
+        x = F.pad(x, (0, width % 2, 0, height % 2))
+    grids = x.permute(0, 2, 3, 1).reshape(batch, rows, 2, columns, 2, channels).permute(0, 2, 4, 1, 3, 5)
+    y = layer(grids.reshape(-1, rows, columns, channels).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+    y = y.reshape(batch, 2, 2, rows, columns, channels).permute(0, 3, 1, 4, 2, 5)
+    return y.reshape(batch, 2 * rows, 2 * columns, channels)[:, :height, :width].permute(0, 3, 1, 2)
 
 
 def _nearly_zero(layer: nn.Conv2d) -> nn.Conv2d:

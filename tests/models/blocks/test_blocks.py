@@ -126,6 +126,17 @@ def test_context_guided_down():
     assert_close(block(x), u * block.gate[2](block.gate[0](u.mean((2, 3))).relu()).sigmoid()[:, :, None, None])
 
 
+def test_context_guided_down_has_the_right_gradient_in_bfloat16():
+    block = sampling.ContextGuidedDown(16, 32).to(memory_format=torch.channels_last)
+    x, direction = torch.randn(2, 16, 80, 80), torch.randn(2, 32, 40, 40)
+    gradients = []
+    for half in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=half):
+            y = block(x.contiguous(memory_format=torch.channels_last))
+        gradients += torch.autograd.grad((y * direction).sum(), block.surrounding.weight)
+    assert (gradients[1] - gradients[0]).norm() < 0.1 * gradients[0].norm()
+
+
 def test_space_to_depth_conv():
     block, x = shuffled(sampling.SpaceToDepthConv(2, 4)), torch.randn(1, 2, 6, 8)
     planes = [x[:, channel, i::2, j::2] for channel, i, j in product(range(2), repeat=3)]
