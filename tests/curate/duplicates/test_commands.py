@@ -1,0 +1,104 @@
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from fireds import progress
+from fireds.curate.duplicates import ensure_deduplicated, gallery, search
+from fireds.curate.duplicates.arrays import join
+from fireds.curate.ingest import ingest, remove
+from fireds.workspace.schemas import DUPLICATES, PAIRS
+from fireds.workspace.store import Workspace
+from tests.curate.duplicates.pictures import EDITS, deduplicated, lookout, photo, with_plume, write
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("sources")
+    frames = [with_plume(lookout(200, 150), 12, step) for step in range(60)]
+    edited = [edit(photo(number % 5)) for number, edit in enumerate(EDITS.values())]
+    pictures = list(enumerate([*frames, *edited, *map(photo, range(8))]))
+    return [
+        write(root / name, {f"p{number}": picture for number, picture in pictures[at::3]})
+        for at, name in enumerate("abc")
+    ]
+
+
+def outcome(workspace):
+    return workspace.snapshot().fingerprint(DUPLICATES, PAIRS)
+
+
+def test_the_result_owes_nothing_to_order_or_history(tmp_path, folders):
+    at_once, stepwise = Workspace(tmp_path / "one"), Workspace(tmp_path / "two")
+    deduplicated(at_once, *folders[:2])
+    for folder in reversed(folders):
+        deduplicated(stepwise, folder, ssim=0.8)
+    remove(stepwise, "c")
+    deduplicated(stepwise)
+    assert outcome(stepwise) == outcome(at_once)
+
+
+def test_the_result_owes_nothing_to_how_the_work_is_divided(tmp_path, folders, monkeypatch):
+    outcomes = []
+    for cores, batch in ((1, 128), (3, 7)):
+        for module in (progress, search):
+            monkeypatch.setattr(module, "core_count", lambda cores=cores: cores)
+        monkeypatch.setattr(gallery, "_BATCH", batch)
+        deduplicated(workspace := Workspace(tmp_path / str(cores)), *folders)
+        outcomes.append(outcome(workspace))
+    assert outcomes[0] == outcomes[1]
+
+
+def test_a_damaged_cache_is_rebuilt(workspace, folders):
+    deduplicated(workspace, folders[0])
+    before = outcome(workspace)
+    for file in workspace.root.glob("cache/*/*"):
+        file.write_bytes(file.read_bytes()[:100])
+    deduplicated(workspace, ssim=0.7)
+    deduplicated(workspace)
+    assert outcome(workspace) == before
+
+
+def test_later_stages_repeat_the_last_settings(workspace, folders):
+    deduplicated(workspace, folders[0], ssim=0.9, rule="paper")
+    ingest(workspace, folders[1])
+    ensure_deduplicated(workspace)
+    snapshot = workspace.snapshot()
+    assert snapshot.state["dedupe"]["settings"] == {"ssim": 0.9, "rule": "paper", "prefer": []}
+    assert len(snapshot.read(DUPLICATES)) == sum(len(list(folder.iterdir())) for folder in folders[:2])
+
+
+def test_the_summary_counts_drops_and_overlap(cli, tmp_path):
+    first = write(tmp_path / "a", {"x": photo(1), "y": photo(2), "z": photo(3)})
+    second = write(tmp_path / "b", {"small": EDITS["resized"](photo(2))})
+    shutil.copy(first / "x.jpg", second)
+    cli("ingest", first)
+    cli("ingest", second)
+    result = cli("dedupe", "--prefer", "a", "--format", "json")
+    counts = [(row["source"], row["dropped_md5"], row["dropped_ssim"], row["kept"]) for row in result.rows]
+    assert counts == [("a", 0, 0, 3), ("b", 1, 1, 0)]
+    assert "2 images of b show a scene of a; 1 are the same file" in result.err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [(["--ssim", "60"], "such as 0.6"), (["--rule", "fast"], "safe or paper"), (["--prefer", "b"], "sources are: a")],
+)
+def test_mistakes_are_told(cli, tmp_path, options, message):
+    cli("ingest", write(tmp_path / "a", {"x": photo(1)}))
+    assert message in cli("dedupe", *options, status=2).err
+
+
+def test_a_missing_workspace_is_told(cli):
+    assert "fireds ingest" in cli("dedupe", status=2).err
+
+
+@given(st.lists(st.tuples(st.integers(0, 29), st.integers(0, 29)), min_size=1, max_size=40))
+def test_join_finds_the_components(edges):
+    first, second = np.array(edges).T
+    _, expected = connected_components(coo_array((np.ones(len(edges)), (first, second)), (30, 30)), directed=False)
+    assert join(np.arange(30), first, second).tolist() == [expected.tolist().index(label) for label in expected]

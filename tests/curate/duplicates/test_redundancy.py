@@ -1,0 +1,128 @@
+import shutil
+
+import cv2
+import pytest
+
+from fireds.curate.duplicates import Verdict
+from fireds.workspace.schemas import BOXES, PAIRS
+from tests.curate.duplicates.pictures import COPIES, barred, deduplicated, lookout, photo, rotated, with_plume, write
+
+FIRE = "0 0.5 0.5 0.3 0.3\n"
+SMOKE = "1 0.2 0.2 0.2 0.2\n"
+
+
+def verdicts(workspace):
+    return workspace.snapshot().read(PAIRS)["verdict"].tolist()
+
+
+@pytest.mark.parametrize("rows", [None, "", FIRE])
+@pytest.mark.parametrize("edit", COPIES)
+def test_a_copy_goes_whether_labelled_or_not(workspace, tmp_path, edit, rows):
+    labels = None if rows is None else {"original": rows, "copy": rows}
+    images = deduplicated(
+        workspace, write(tmp_path / "a", {"original": photo(1), "copy": COPIES[edit](photo(1))}, labels)
+    )
+    assert images["kept"].sum() == 1
+    assert images["picture"].nunique() == 1
+
+
+@pytest.mark.parametrize("edit", COPIES)
+def test_a_copy_of_one_frame_among_many_goes(workspace, tmp_path, edit):
+    frames = {f"f{step}": with_plume(lookout(400, 300), 25, 40, (0.1 + step / 10, 0.15)) for step in range(8)}
+    images = deduplicated(workspace, write(tmp_path / "a", frames | {"copy": COPIES[edit](frames["f3"])}))
+    (dropped,) = images.index[~images["kept"]]
+    assert {dropped, images["duplicate_of"][dropped]} == {"copy", "f3"}
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_no_plume_a_small_plume_and_a_grown_plume_all_stay(workspace, tmp_path, labelled):
+    frames = {"none": lookout(), "small": with_plume(lookout(), 8, 15), "grown": with_plume(lookout(), 11, 30)}
+    labels = {"none": "", "small": "1 0.4 0.2 0.05 0.06\n", "grown": "1 0.4 0.2 0.06 0.07\n"}
+    images = deduplicated(workspace, write(tmp_path / "a", frames, labels if labelled else None))
+    assert images["kept"].all()
+    assert images["group"].nunique() == 1
+    assert images["picture"].is_unique
+
+
+def test_a_plume_too_small_for_the_thumbnail_is_seen_in_the_file(workspace, tmp_path):
+    view = lookout(2048, 1536)
+    images = deduplicated(workspace, write(tmp_path / "a", {"none": view, "first": with_plume(view, 6, 30)}))
+    assert images["kept"].all()
+
+
+def test_a_change_of_colour_alone_is_a_change(workspace, tmp_path):
+    grey = cv2.cvtColor(photo(1)[..., 0] // 8 + 110, cv2.COLOR_GRAY2BGR)
+    flame = cv2.circle(grey.copy(), (200, 150), 7, (20, 95, 230), -1)
+    assert deduplicated(workspace, write(tmp_path / "a", {"grey": grey, "flame": flame}))["kept"].all()
+
+
+def test_the_papers_rule_goes_by_ssim_alone(workspace, tmp_path):
+    folder = write(tmp_path / "a", {"none": lookout(), "grown": with_plume(lookout(), 60, 80)})
+    assert deduplicated(workspace, folder, rule="paper")["kept"].sum() == 1
+    assert deduplicated(workspace, rule="paper", ssim=0.999)["kept"].all()
+
+
+def test_a_slow_change_is_not_dropped_link_by_link(workspace, tmp_path):
+    frames = {f"f{step}": with_plume(lookout(320, 240), 20, step) for step in range(40)}
+    images = deduplicated(workspace, write(tmp_path / "a", frames))
+    dropped = images["duplicate_of"].dropna()
+    assert len(dropped) > 10
+    assert images["kept"][dropped].all()
+    assert max(abs(int(name[1:]) - int(keeper[1:])) for name, keeper in dropped.items()) <= 5
+
+
+def test_the_labelled_unedited_and_larger_copy_is_kept(workspace, tmp_path):
+    small = COPIES["resized"]
+    pictures = {"labelled": small(photo(1)), "unlabelled": photo(1), "large": photo(2), "small": small(photo(2))}
+    pictures |= {"plain": photo(3), "barred": barred(photo(3)), "upright": photo(4), "rotated": rotated(photo(4), 8)}
+    images = deduplicated(
+        workspace, write(tmp_path / "a", pictures, dict.fromkeys(["labelled", "upright", "rotated"], FIRE))
+    )
+    assert images["duplicate_of"].dropna().to_dict() == {
+        "unlabelled": "labelled",
+        "small": "large",
+        "barred": "plain",
+        "rotated": "upright",
+    }
+
+
+def test_a_whole_picture_is_not_dropped_for_an_enlarged_crop(workspace, tmp_path):
+    crop = cv2.resize(photo(1)[20:-20, 30:-30], (600, 450))
+    assert deduplicated(workspace, write(tmp_path / "a", {"whole": photo(1), "crop": crop}))["kept"]["whole"]
+
+
+@pytest.mark.parametrize("edit", [lambda picture: picture, COPIES["resized"]])
+def test_in_a_conflict_the_source_that_labels_more_wins(workspace, tmp_path, edit):
+    fire_only = write(tmp_path / "one", {"x": photo(1)}, {"x": "0 0.8 0.8 0.2 0.2\n"}, classes="fire")
+    both = write(tmp_path / "two", {"y": edit(photo(1))}, {"y": FIRE + SMOKE})
+    images = deduplicated(workspace, fire_only, both, prefer=("one",))
+    assert images["duplicate_of"].dropna().to_dict() == {"x": "y"}
+    assert verdicts(workspace) == [Verdict.CONFLICT]
+    assert len(workspace.snapshot().read(BOXES)) == 3
+
+
+def test_then_the_preferred_source_wins(workspace, tmp_path):
+    folders = [write(tmp_path / name, {name: photo(1)}, {name: rows}) for name, rows in (("a", FIRE), ("b", SMOKE))]
+    for name in "ab":
+        assert deduplicated(workspace, *folders, prefer=(name,)).query("kept").index.tolist() == [name]
+
+
+def test_a_class_that_a_source_does_not_label_is_no_conflict(workspace, tmp_path):
+    fire_only = write(tmp_path / "one", {"x": photo(1)}, {"x": FIRE}, classes="fire")
+    deduplicated(workspace, fire_only, write(tmp_path / "two", {"y": photo(1)}, {"y": FIRE + SMOKE}))
+    assert verdicts(workspace) == [Verdict.SAME_FILE]
+
+
+def test_a_camera_frame_with_a_box_too_faint_to_see_stays(workspace, tmp_path):
+    frames = {"before": lookout(), "after": with_plume(lookout(), 6, 2)}
+    assert deduplicated(workspace, write(tmp_path / "a", frames, {"before": "", "after": SMOKE}))["kept"].all()
+
+
+def test_a_copy_comes_back_when_its_keeper_is_excluded(workspace, tmp_path, cli):
+    folder = write(tmp_path / "a", {"a": photo(1), "small": COPIES["resized"](photo(1))})
+    shutil.copy(folder / "small.jpg", folder / "twin.jpg")
+    cli("exclude", deduplicated(workspace, folder)["id"]["a"], "--reason", "blurred")
+    images = deduplicated(workspace)
+    assert images["kept"].sum() == 1
+    assert not images["kept"]["a"]
+    assert images["group"].nunique() == 1

@@ -1,0 +1,98 @@
+import cv2
+import numpy as np
+import pytest
+
+from fireds.curate.duplicates import find_matches, merge_groups
+from fireds.curate.ingest import ingest
+from fireds.workspace.schemas import PAIRS
+from tests.curate.duplicates.pictures import (
+    EDITS,
+    barred,
+    captioned,
+    deduplicated,
+    lookout,
+    photo,
+    rotated,
+    with_plume,
+    write,
+)
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edited_copy_joins_its_original_and_nothing_else(workspace, tmp_path, edit):
+    pictures = {"original": photo(1), "copy": EDITS[edit](photo(1)), "other": EDITS[edit](photo(2))}
+    groups = deduplicated(workspace, write(tmp_path / "a", pictures))["group"]
+    assert groups["original"] == groups["copy"] != groups["other"]
+
+
+def test_shared_bars_captions_and_corners_join_nothing(workspace, tmp_path):
+    pictures = {f"p{number}": rotated(barred(captioned(photo(number) // 3)), 10) for number in range(20)}
+    assert deduplicated(workspace, write(tmp_path / "a", pictures))["group"].is_unique
+
+
+def test_blank_frames_match_only_as_the_same_file(workspace, tmp_path):
+    blanks = {name: np.full((90, 120, 3), shade, np.uint8) for name, shade in {"a": 0, "b": 0, "c": 3}.items()}
+    images = deduplicated(workspace, write(tmp_path / "a", blanks))
+    assert images["group"]["a"] == images["group"]["b"] != images["group"]["c"]
+    assert images["stage"].dropna().tolist() == ["md5"]
+
+
+def test_a_pan_is_one_scene_though_its_ends_share_nothing(workspace, tmp_path):
+    panorama = np.hstack([photo(number) for number in range(3)])
+    frames = {f"f{left}": panorama[:, left : left + 400] for left in range(0, 800, 25)}
+    images = deduplicated(workspace, write(tmp_path / "a", frames))
+    assert images["group"].nunique() == 1
+    assert images["kept"].all()
+
+
+def test_a_crowd_of_near_copies_does_not_hide_the_rest_of_its_scene(workspace, tmp_path):
+    view = lookout(320, 240)
+    frames = {f"f{step}": with_plume(view, 5 + step / 10) for step in range(80)}
+    frames |= {f"zoomed{step}": with_plume(view, 5 + step / 10)[20:-20, 25:-25] for step in range(80)}
+    assert deduplicated(workspace, write(tmp_path / "a", frames))["group"].nunique() == 1
+
+
+def test_names_tie_frames_within_a_source_but_generic_names_do_not(workspace, tmp_path):
+    names = ["clip_mp4-1_jpg.rf.aa", "clip_mp4-25_jpg.rf.bb", "107_jpg.rf.cc", "107_jpg.rf.dd"]
+    first = write(tmp_path / "a", {name: photo(number) for number, name in enumerate(names)})
+    groups = deduplicated(workspace, first, write(tmp_path / "b", {"clip_mp4-2": photo(9)}))["group"]
+    assert groups[names[0]] == groups[names[1]]
+    assert groups.nunique() == 4
+
+
+def test_look_alikes_share_a_cluster_but_no_group(workspace, tmp_path):
+    haze = {f"haze{number}": photo(number) // 8 + 150 for number in range(2)}
+    flames = cv2.multiply(photo(5), (0.1, 0.5, 1.5, 0))
+    images = deduplicated(workspace, write(tmp_path / "a", haze | {"flames": flames}))
+    assert images["group"].is_unique
+    assert images["cluster"]["haze0"] == images["cluster"]["haze1"] != images["cluster"]["flames"]
+
+
+def test_the_transform_is_told_in_words(workspace, tmp_path):
+    square = photo(1, 300, 300)
+    deduplicated(
+        workspace, write(tmp_path / "a", {"a": square, "b": rotated(square, 12), "c": photo(2), "d": photo(2)[:, ::-1]})
+    )
+    assert sorted(workspace.snapshot().read(PAIRS)["transform"]) == ["mirrored", "turned 12°"]
+
+
+def test_matches_are_found_afresh_in_both_directions(workspace, tmp_path):
+    pictures = {"whole": photo(1), "crop": EDITS["cropped"](photo(1)), "other": photo(2)}
+    images = deduplicated(workspace, write(tmp_path / "a", pictures)).assign(group="ignored")
+    for query, reference in (("whole", "crop"), ("crop", "whole")):
+        found = find_matches(workspace.snapshot(), images.loc[[query, "other"]], images.loc[[reference]])
+        assert found[["image_a", "image_b"]].values.tolist() == [images["id"][[query, reference]].tolist()]
+    assert find_matches(workspace.snapshot(), images.loc[["other"]], images.loc[["whole"]]).empty
+
+
+def test_merged_groups_stay_merged(workspace, tmp_path):
+    images = deduplicated(workspace, write(tmp_path / "a", {"a": photo(1), "b": photo(2)}))
+    merge_groups(workspace, images.loc[["a"]].assign(image_a=images["id"]["a"], image_b=images["id"]["b"]))
+    assert deduplicated(workspace, ssim=0.9)["group"].nunique() == 1
+
+
+def test_a_real_video_is_one_scene_and_keeps_every_stage(workspace, real_data):
+    ingest(workspace, real_data / "video" / "house6.mp4")
+    images = deduplicated(workspace)
+    assert images["group"].nunique() == 1
+    assert images["kept"].all()
