@@ -12,6 +12,7 @@ import pandas as pd
 from fireds.curate.export import coco_id
 from fireds.errors import UserError
 from fireds.formats.files import MALFORMED, MAX_DOCUMENT_BYTES, UnreadableFileError, numbers, read_json, stated_size
+from fireds.formats.writing import unique_stems
 from fireds.workspace.schemas import CLASSES
 
 _EXPORTED_CATEGORIES = {str(number): name for number, name in enumerate(CLASSES, 1)}
@@ -32,11 +33,16 @@ def read_results(
 
     if not categories and _EXPORTED_CATEGORIES.keys() >= set(table["label"]) and not _has_numbers(class_map):
         categories = _EXPORTED_CATEGORIES
+        notes.append("Category 1 is read as fire and 2 as smoke, as in exports. For another order, use --map.")
     table["label"] = table["label"].replace(categories)
 
     finder = _ImageFinder(images, scored, path)
     references = table[["reference", "file_name"]].drop_duplicates()
     references["image_id"] = pd.array([finder.find(*pair) for pair in references.to_numpy()], dtype="str")
+    if finder.shared_names:
+        notes.append(
+            f"{finder.shared_names:,} names also fit images outside this split, and are taken for those in it."
+        )
     unknown = references[references["image_id"].isna()]
     if len(unknown):
         example = unknown["file_name"].iloc[0] or unknown["reference"].iloc[0]
@@ -63,7 +69,8 @@ def _content(path: Path) -> tuple[list[Any], dict[str, dict[str, Any]], dict[str
         raise UserError(f"{path} cannot be read: {error}.") from error
     except (AttributeError, *MALFORMED) as error:
         raise UserError(
-            f"{path} is neither a list of detections nor a COCO file with annotations. Each needs {_ROW}."
+            f"{path} is neither a list of detections nor a COCO file with annotations, images that have an id, "
+            f"and categories that have an id and a name. Each detection needs {_ROW}."
         ) from error
 
 
@@ -79,7 +86,9 @@ def _table(rows: list[Any], listed: Mapping[str, Mapping[str, Any]], path: Path)
             score = None if stated is None else numbers([stated])[0]
             x, y, width, height = numbers(row["bbox"] if isinstance(row["bbox"], list) else None)
         except (AttributeError, *MALFORMED) as error:
-            raise UserError(f"Detection {position:,} of {path} cannot be read. It needs {_ROW}.") from error
+            raise UserError(
+                f"Detection {position:,} of {path} cannot be read: {row!s:.200}\nIt needs {_ROW}."
+            ) from error
         size = sizes.get(reference) or (None, None)
         parsed.append((reference, str(name), label, score, x, y, x + width, y + height, *size))
     types = dict.fromkeys(["reference", "file_name", "label"], "str")
@@ -126,11 +135,15 @@ def _key(value: Any) -> str:
 class _ImageFinder:
     def __init__(self, images: pd.DataFrame, scored: pd.Series, path: Path) -> None:
         self._path, self._scored = path, set(scored)
+        self._in_a_split = set(images.loc[images["split"].notna(), "id"])
+        self.shared_names = 0
         self._paths = dict(zip(images["id"].tolist(), map(_plain, images["path"].tolist()), strict=True))
         self._ids = {key: image for image in self._paths for key in (image, str(coco_id(image)))}
         self._by_stem = defaultdict(list)
-        for image, plain in self._paths.items():
-            self._by_stem[_stem(plain)].append(image)
+        stems = list(map(_stem, self._paths.values()))
+        for image, *own_and_exported in zip(self._paths, stems, unique_stems(stems, self._paths), strict=True):
+            for stem in set(own_and_exported):
+                self._by_stem[stem].append(image)
 
     def find(self, reference: str, file_name: str) -> str | None:
         if reference in self._ids:
@@ -145,9 +158,9 @@ class _ImageFinder:
         return None
 
     def _likeliest(self, name: str, candidates: list[str]) -> str:
-        def likeness(image: str) -> tuple[int, bool]:
+        def likeness(image: str) -> tuple[int, bool, bool]:
             folders = (path.split("/")[::-1] for path in (name, self._paths[image]))
-            return len(posixpath.commonprefix(list(folders))), image in self._scored
+            return len(posixpath.commonprefix(list(folders))), image in self._scored, image in self._in_a_split
 
         best = max(map(likeness, candidates))
         first, *others = (image for image in candidates if likeness(image) == best)
@@ -156,6 +169,8 @@ class _ImageFinder:
                 f"{name!r} in {self._path} could be {self._paths[first]} or {self._paths[others[0]]}. "
                 "Give more of its path, or the id or name that it has in: fireds export OUT --to coco"
             )
+        rivals = (image for image in self._in_a_split.intersection(candidates) if image != first)
+        self.shared_names += best[1] and any(likeness(image)[0] == best[0] for image in rivals)
         return first
 
 
