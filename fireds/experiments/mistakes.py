@@ -1,0 +1,145 @@
+"""Likely label mistakes: where the runs' stored predictions and today's labels disagree."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from fireds.experiments.predictions import CORNERS, run_detections
+from fireds.experiments.runs import Run, list_runs
+from fireds.experiments.scoring import DEFAULT_CONFIDENCE, GroundTruth
+from fireds.workspace.catalog import all_images
+from fireds.workspace.columns import among
+from fireds.workspace.schemas import BOXES, SOURCES
+from fireds.workspace.store import Workspace
+
+MISSING, UNSEEN, WRONG_CLASS = "missing box", "unseen box", "wrong class"
+_COLUMNS = {
+    "rank": "int",
+    "score": "float",
+    **dict.fromkeys(["kind", "image_id", "label", "suggested"], "str"),
+    **dict.fromkeys([*CORNERS, "confidence"], "float"),
+    **dict.fromkeys(["runs_agreeing", "runs"], "int"),
+    **dict.fromkeys(["source", "split", "path"], "str"),
+}
+_FAINT = 0.05  # A weaker detection is no evidence either way.
+_SAME_THING = 0.3  # Of the smaller box. People draw one box or five round a fire, so IoU would accuse too many.
+_SAME_PLACE = 0.5  # IoU. A flame inside a box of smoke is no confusion of the two.
+_SIZE_STEPS = (0.05, 0.15)  # A box's side, as a share of its image's.
+
+
+def likely_mistakes(workspace: Workspace, runs: Sequence[Run] | None = None) -> pd.DataFrame:
+    """The kept images' doubtful labels, most doubtful first; by default by every finished run. No model is run."""
+    snapshot = workspace.snapshot()
+    images = all_images(snapshot)
+    images = images[images["kept"] & images["label_state"].ne("unlabelled") & images["original_id"].isna()]
+    labels = dict(snapshot.read(SOURCES, ["name", "labels"]).to_numpy())
+    truth = GroundTruth(images, snapshot.read(BOXES), labels)
+    witnesses = [
+        _Witness(run, predicted, truth)
+        for run in (list_runs(workspace) if runs is None else runs)
+        if run.is_finished and len(predicted := _predicted(run, truth.images))
+    ]
+    if not witnesses:
+        return pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS)
+    found = _with_wrong_classes(_missing(truth, witnesses), _unseen(truth, witnesses))
+    found = found.merge(images[["id", "source", "split", "path"]], left_on="image_id", right_on="id")
+    found = found.sort_values(["score", "image_id", *CORNERS], ascending=[False, *[True] * 5], ignore_index=True)
+    return found.assign(rank=found.index + 1)[list(_COLUMNS)].astype(_COLUMNS)
+
+
+class _Witness:
+    """What one run saw, and how far it can be trusted."""
+
+    def __init__(self, run: Run, predicted: pd.DataFrame, truth: GroundTruth) -> None:
+        detections = run_detections(run, predicted)
+        self.detections = truth.scorable(detections[detections["score"] >= _FAINT])
+        self.threshold = max(run.outcome.confidence or 0, DEFAULT_CONFIDENCE)
+        self._looked_at = among(truth.images["id"], predicted["id"]).to_numpy()
+        self.on_labels = self.confidence_on(truth.boxes)
+
+        boxes = truth.boxes
+        image_areas = (truth.images["width"] * truth.images["height"]).to_numpy()[boxes["image"]]
+        sizes = np.digitize(np.sqrt(_areas(boxes[CORNERS].to_numpy()) / image_areas), _SIZE_STEPS)
+        seen = pd.Series(self.on_labels >= self.threshold, dtype=float).where(self._looked_at[boxes["image"]])
+        self._recall = seen.groupby(boxes["category"]).mean()
+        # For each labelled box, the share that it finds among those of that class and size.
+        self.recall_of_like = seen.groupby([boxes["category"], sizes]).transform("mean").fillna(0).to_numpy()
+
+    def confidence_on(self, boxes: pd.DataFrame) -> np.ndarray:
+        pairs = _overlaps(boxes, self.detections)
+        confidence = np.zeros(len(boxes))
+        np.maximum.at(confidence, pairs["first"], self.detections["score"].to_numpy()[pairs["second"]])
+        return confidence
+
+    def weight_on(self, boxes: pd.DataFrame) -> np.ndarray:
+        """A run that finds none of a class, or never looked at the image, has no say."""
+        return boxes["category"].map(self._recall).fillna(1).to_numpy(float) * self._looked_at[boxes["image"]]
+
+
+def _predicted(run: Run, images: pd.DataFrame) -> pd.DataFrame:
+    files = (run.folder / "predictions" / str(run.record.settings.imgsz)).glob("*.parquet")
+    md5s = [pd.read_parquet(file, columns=["md5"])["md5"].drop_duplicates() for file in files]
+    return images[among(images["md5"], pd.concat(md5s))] if md5s else images.head(0)
+
+
+def _missing(truth: GroundTruth, witnesses: list[_Witness]) -> pd.DataFrame:
+    """Confident detections with no label of their class; one row for those that lie on each other."""
+    confident = pd.concat([each.detections[each.detections["score"] >= each.threshold] for each in witnesses])
+    confident = confident.sort_values(["score", *CORNERS], ascending=False, ignore_index=True)
+    strays = confident.drop(index=_overlaps(confident, truth.boxes)["first"]).reset_index(drop=True)
+    pairs = _overlaps(strays, strays)
+    strays = strays.drop(index=pairs.loc[pairs["second"] < pairs["first"], "first"])
+    confidences = np.array([each.confidence_on(strays) for each in witnesses])
+    agreeing = confidences >= [[each.threshold] for each in witnesses]
+    rows = strays.assign(kind=MISSING, label=None, suggested=strays["label"], confidence=strays["score"])
+    return _scored(rows, witnesses, confidences, agreeing)
+
+
+def _unseen(truth: GroundTruth, witnesses: list[_Witness]) -> pd.DataFrame:
+    """Labelled boxes that no run finds. That says little where the runs miss many of their like."""
+    confidences = np.array([each.on_labels for each in witnesses])
+    agreeing = confidences < [[each.threshold] for each in witnesses]
+    evidence = (1 - confidences) * [each.recall_of_like for each in witnesses]
+    rows = truth.boxes.assign(kind=UNSEEN, suggested=None, confidence=confidences.max(axis=0))
+    unseen = agreeing.all(axis=0)
+    return _scored(rows[unseen], witnesses, evidence[:, unseen], agreeing[:, unseen])
+
+
+def _scored(rows: pd.DataFrame, witnesses: list[_Witness], evidence: np.ndarray, agreeing: np.ndarray) -> pd.DataFrame:
+    """The weighted mean of the evidence. The label has one vote too, so runs that agree outrank one alone."""
+    weights = np.array([each.weight_on(rows) for each in witnesses])
+    rows = rows.assign(
+        score=(weights * evidence).sum(axis=0) / (weights.sum(axis=0) + 1),
+        runs_agreeing=(agreeing & (weights > 0)).sum(axis=0),
+        runs=(weights > 0).sum(axis=0),
+    )
+    return rows[rows["score"].gt(0) & rows["runs_agreeing"].gt(0)].reset_index(drop=True)
+
+
+def _with_wrong_classes(missing: pd.DataFrame, unseen: pd.DataFrame) -> pd.DataFrame:
+    """An unseen box with a missing one of the other class in its place is one mistake, with the evidence of both."""
+    pairs = _overlaps(unseen.assign(category=1 - unseen["category"]), missing)
+    pairs = pairs[pairs["iou"] >= _SAME_PLACE].sort_values("iou", ascending=False).drop_duplicates("first")
+    labelled, detected = unseen.loc[pairs["first"]], missing.loc[pairs["second"]].set_axis(pairs["first"])
+    wrong = labelled.assign(
+        **detected[["suggested", "confidence", "runs_agreeing", "runs"]],
+        kind=WRONG_CLASS,
+        score=1 - (1 - labelled["score"]) * (1 - detected["score"]),
+    )
+    return pd.concat([wrong, missing.drop(index=pairs["second"]), unseen.drop(index=pairs["first"])])
+
+
+def _overlaps(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    """The positions of boxes of one image and class that show the same thing, with their IoU."""
+    key = ["image", "category"]
+    pairs = first[key].assign(first=np.arange(len(first))).merge(second[key].assign(second=np.arange(len(second))))
+    one, other = first[CORNERS].to_numpy(float)[pairs["first"]], second[CORNERS].to_numpy(float)[pairs["second"]]
+    shared = _areas(np.hstack([np.maximum(one[:, :2], other[:, :2]), np.minimum(one[:, 2:], other[:, 2:])]))
+    areas = np.array([_areas(one), _areas(other)])
+    same = shared > _SAME_THING * areas.min(axis=0)
+    return pairs[same].assign(iou=shared[same] / (areas.sum(axis=0) - shared)[same])
+
+
+def _areas(corners: np.ndarray) -> np.ndarray:
+    return (corners[:, 2:] - corners[:, :2]).clip(0).prod(axis=1)
