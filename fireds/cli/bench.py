@@ -25,6 +25,11 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+RuntimeOption = Annotated[
+    str,
+    typer.Option("--runtime", metavar="torch|onnx|openvino", help="What runs the network. The last two use the CPU."),
+]
+
 
 @commands.command()
 def bench(

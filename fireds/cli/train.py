@@ -69,8 +69,8 @@ def train(
 
     opened = workspace_at(workspace)
     spec = _one_model(model if resume or model is not None else DEFAULT_MODEL, plugin)
-    changes = {"epochs": epochs, "imgsz": imgsz, "batch": batch, "seed": seed, "pretrained": pretrained}
-    changes = _with_settings(changes | {"device": device}, other or [])
+    options = {"epochs": epochs, "imgsz": imgsz, "batch": batch, "seed": seed, "pretrained": pretrained}
+    changes = _with_settings(options | {"device": device}, other or [])
     if resume or spec is None:
         run = training.resume(opened, spec, **changes)
         data = own_data(opened, run)

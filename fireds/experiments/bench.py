@@ -101,7 +101,7 @@ def bench(
             | conditions
         )
     table = pd.DataFrame(rows)
-    counts = [name for name in table if any(isinstance(row.get(name), int | np.integer) for row in rows)]
+    counts = [name for name in table.columns if any(isinstance(row.get(name), int | np.integer) for row in rows)]
     table = table.astype(dict.fromkeys(counts, "Int64") | {"trained": bool})
     notes = [_describe_timing(rows[0]), *status_notes, *accuracy_notes]
     write_results(
@@ -118,7 +118,7 @@ def _accuracy(workspace: Workspace, runs: list[Run], device: str) -> tuple[dict[
     columns, models_of = {}, defaultdict(list)
     for run, evaluation in zip(runs, evaluations, strict=True):
         overall = evaluation.table.drop(columns=["model", "scope", "name"]).rename(columns=renamed)
-        columns[run.spec] = overall.to_dict("records")[0]
+        columns[run.spec] = {name: overall.at[0, name] for name in overall.columns}
         for note in evaluation.notes:
             models_of[note].append(run.spec.name)
     notes = [note if len(names) == len(runs) else f"{', '.join(names)}: {note}" for note, names in models_of.items()]

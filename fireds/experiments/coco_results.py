@@ -84,7 +84,7 @@ def _table(rows: list[Any], listed: Mapping[str, Mapping[str, Any]], path: Path)
             label = _key(row.get("category_name") or row.get("category") or row["category_id"])
             stated = row.get("score", row.get("confidence"))
             score = None if stated is None else numbers([stated])[0]
-            x, y, width, height = numbers(row["bbox"] if isinstance(row["bbox"], list) else None)
+            x, y, width, height = numbers(row["bbox"] if isinstance(row["bbox"], list) else [])
         except (AttributeError, *MALFORMED) as error:
             raise UserError(
                 f"Detection {position:,} of {path} cannot be read: {row!s:.200}\nIt needs {_ROW}."
@@ -101,7 +101,7 @@ def _check_numbers(table: pd.DataFrame, path: Path) -> list[str]:
     unscored = table["score"].isna()
     faults = {
         "has a negative width or height": (table["x2"] < table["x1"]) | (table["y2"] < table["y1"]),
-        "has no score": unscored & ~unscored.all(),
+        "has no score": unscored & (not unscored.all()),
     }
     for fault, rows in faults.items():
         if rows.any():
@@ -141,7 +141,8 @@ class _ImageFinder:
         self._ids = {key: image for image in self._paths for key in (image, str(coco_id(image)))}
         self._by_stem = defaultdict(list)
         stems = list(map(_stem, self._paths.values()))
-        for image, *own_and_exported in zip(self._paths, stems, unique_stems(stems, self._paths), strict=True):
+        exported = unique_stems(stems, list(self._paths).__getitem__)
+        for image, *own_and_exported in zip(self._paths, stems, exported, strict=True):
             for stem in set(own_and_exported):
                 self._by_stem[stem].append(image)
 

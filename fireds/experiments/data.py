@@ -12,6 +12,7 @@ from fireds.experiments.runs import Run, SplitFacts
 from fireds.experiments.scoring import GroundTruth
 from fireds.models.spec import ModelSpec
 from fireds.workspace.catalog import all_boxes, all_images, curated_images
+from fireds.workspace.columns import among
 from fireds.workspace.files import write_atomically
 from fireds.workspace.fingerprints import fingerprint
 from fireds.workspace.schemas import SOURCES
@@ -38,7 +39,7 @@ class RunData:
     def fingerprint(self, *parts: str) -> str:
         """Changes with the pictures or labels of these parts, and not with where the files lie."""
         images = self.images[self.images["split"].isin(parts)].sort_values("id")
-        boxes = self.boxes[self.boxes["image_id"].isin(images["id"])].sort_values(list(self.boxes.columns))
+        boxes = self.boxes[among(self.boxes["image_id"], images["id"])].sort_values(list(self.boxes.columns))
         labels = {source: sorted(self.labels[source]) for source in images["source"].unique()}
         return fingerprint([images[["id", "md5", "split"]].to_numpy().tolist(), boxes.to_numpy().tolist(), labels])
 
@@ -118,7 +119,7 @@ def own_data(workspace: Workspace, run: Run) -> RunData:
 def _data(snapshot: Snapshot, images: pd.DataFrame, split: SplitFacts) -> RunData:
     images, boxes, sources = images[images["split"].notna()], all_boxes(snapshot), snapshot.read(SOURCES)
     labels = {name: list(classes) for name, classes in zip(sources["name"], sources["labels"], strict=True)}
-    return RunData(images, boxes[boxes["image_id"].isin(images["id"])], labels, split)
+    return RunData(images, boxes[among(boxes["image_id"], images["id"])], labels, split)
 
 
 def _split_facts(snapshot: Snapshot, key: str) -> SplitFacts:

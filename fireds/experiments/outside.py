@@ -17,6 +17,7 @@ from fireds.experiments.scoring import best_confidence
 from fireds.experiments.seen import leaking_from_train
 from fireds.progress import log
 from fireds.workspace.catalog import all_images
+from fireds.workspace.columns import among
 from fireds.workspace.schemas import CLASSES
 from fireds.workspace.store import Workspace
 
@@ -66,13 +67,13 @@ def evaluate_predictions(
     data = data_to_score(workspace, part, official)
     detections, notes = read_results(path, all_images(workspace.snapshot()), data.part(part)["id"], class_map or {})
     targets = _targets(sorted(detections["label"].unique()), class_map or {}, path)
-    elsewhere = detections.loc[~detections["image_id"].isin(data.part(part)["id"]), "image_id"]
+    elsewhere = detections.loc[~among(detections["image_id"], data.part(part)["id"]), "image_id"]
     if len(detections) and len(elsewhere) == len(detections):
         raise UserError(
             f"No prediction in {path} is for a {part} image of the split ({data.split.description}). "
             "Name their split with --split or --official, or predict on: fireds export OUT --to coco"
         )
-    if unused := elsewhere[~elsewhere.isin(data.part("val")["id"])].nunique():
+    if unused := elsewhere[~among(elsewhere, data.part("val")["id"])].nunique():
         notes.append(f"Predictions for {unused:,} images outside {part} are not scored.")
     return _evaluate(workspace, path, data, part, official, _renamed(detections, targets), {"sha256": digest}, notes)
 
@@ -106,9 +107,9 @@ def _digest(path: Path) -> str:
 
 def _targets(names: Sequence[str], class_map: Mapping[str, str], path: Path) -> dict[str, str]:
     """Fire, smoke or drop for each class name, by the rules of `ingest`."""
-    for name, target in class_map.items():
-        if target not in TARGETS:
-            raise UserError(f"--map takes NAME=fire, NAME=smoke or NAME=drop, not {f'{name}={target}'!r}.")
+    for name, given in class_map.items():
+        if given not in TARGETS:
+            raise UserError(f"--map takes NAME=fire, NAME=smoke or NAME=drop, not {f'{name}={given}'!r}.")
     for unused in class_map.keys() - {matching_entry(name, class_map) for name in names}:
         log.warning("Warning: --map for %s is unused: no class has that name.", shlex.quote(unused))
     targets = {name: target for name in names if (target := target_of(name, class_map))}

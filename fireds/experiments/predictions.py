@@ -16,6 +16,7 @@ from fireds.experiments.runs import Run
 from fireds.media.images import read_image, scan_image
 from fireds.progress import track
 from fireds.resources import core_count
+from fireds.workspace.columns import among
 from fireds.workspace.files import write_atomically
 from fireds.workspace.fingerprints import fingerprint
 
@@ -48,9 +49,9 @@ def stored_detections(folder: Path, images: pd.DataFrame, load: Callable[[], "De
     found, done = [], pd.Index([], dtype="str")
     for path in sorted(folder.glob("*.parquet")):
         rows = _read(path)
-        found.append(rows[rows["md5"].isin(images["md5"]) & ~rows["md5"].isin(done)])
+        found.append(rows[among(rows["md5"], images["md5"]) & ~among(rows["md5"], done)])
         done = done.append(pd.Index(found[-1]["md5"].unique()))
-    missing = images[~images["md5"].isin(done)].drop_duplicates("md5")
+    missing = images[~among(images["md5"], done)].drop_duplicates("md5")
     if len(missing):
         detector = load()
         for start in range(0, len(missing), _IMAGES_A_FILE):
@@ -86,7 +87,7 @@ def _picture(path: str, md5: str, imgsz: int) -> np.ndarray:
     if not md5:
         return read_image(path, imgsz)
     scanned = scan_image(path, imgsz) if Path(path).is_file() else None
-    if scanned is None or scanned.md5 != md5:
+    if scanned is None or scanned.picture is None or scanned.md5 != md5:
         raise UserError(
             f"{path} has {'changed' if scanned else 'gone'} since it was ingested. "
             "Put it back, or bring the workspace up to date with: fireds ingest"

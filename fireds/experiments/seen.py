@@ -1,18 +1,21 @@
 """Which images show a scene that a run has already seen."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import pandas as pd
 
 from fireds.curate.duplicates import find_matches
+from fireds.curate.ingest.held import file_md5
 from fireds.curate.leaks import audit_official, find_leaks
 from fireds.experiments.data import stored_data
 from fireds.experiments.exports import export_folder, exported_paths
 from fireds.experiments.runs import Run, run_with_weights
-from fireds.media.images import scan_image
+from fireds.media.images import read_image
 from fireds.media.thumbnails import THUMBNAIL_SIDE, make_thumbnail
 from fireds.progress import log, map_on_all_cores
 from fireds.workspace.catalog import curated_images
+from fireds.workspace.columns import among
 from fireds.workspace.store import Snapshot, Workspace
 from fireds.workspace.thumbnails import ThumbnailStore
 
@@ -26,11 +29,12 @@ def seen_by(workspace: Workspace, run: Run, parts: Sequence[str], images: pd.Dat
     current = curated_images(workspace.snapshot())
     used = stored_data(run).images
     used = used[used["split"].isin(parts) & used["original_id"].isna()]
-    known = current["md5"].isin(used["md5"])
-    gone = used[~used["md5"].isin(current["md5"])]
+    known = among(current["md5"], used["md5"])
+    gone = used[~among(used["md5"], current["md5"])]
     if len(gone):
-        known |= current["id"].isin(_alike(workspace, run, gone, current[current["group"].isin(images["group"])]))
-    seen = set(current.loc[current["group"].isin(current.loc[known, "group"]) & current["id"].isin(images["id"]), "id"])
+        known |= among(current["id"], _alike(workspace, run, gone, current[among(current["group"], images["group"])]))
+    in_known_scene = among(current["group"], current.loc[known, "group"])
+    seen = set(current.loc[in_known_scene & among(current["id"], images["id"]), "id"])
     digest = run.record.initial_weights
     if digest and (earlier := run_with_weights(workspace, digest)) and earlier.record.started < run.record.started:
         seen |= seen_by(workspace, earlier, parts, images)
@@ -60,9 +64,9 @@ def _alike(workspace: Workspace, run: Run, gone: pd.DataFrame, images: pd.DataFr
     with workspace.lock(), ThumbnailStore(workspace.root) as thumbnails:
 
         def add_thumbnail(path: str) -> str:
-            scanned = scan_image(path, THUMBNAIL_SIDE)
-            thumbnails.add([(scanned.md5, make_thumbnail(scanned.picture))])
-            return scanned.md5
+            md5 = file_md5(Path(path))
+            thumbnails.add([(md5, make_thumbnail(read_image(path, THUMBNAIL_SIDE)))])
+            return md5
 
         md5s = list(map_on_all_cores(add_thumbnail, paths[gone["id"]].tolist(), "Reading removed images"))
         copies = gone.assign(id="gone-" + gone["id"], md5=md5s, label_state="unlabelled")

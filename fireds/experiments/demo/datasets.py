@@ -26,12 +26,13 @@ class DemoData:
 def write_datasets(folder: Path, scenes: int = SCENES) -> DemoData:
     """Half of the scenes go to each. One in ten gets a copy: identical, shrunk or mirrored."""
     dfire, fasdd = _DFire(folder / "D-Fire"), _Fasdd(folder / "FASDD_CV")
-    copies = []
+    copies: list[tuple[Path, Path]] = []
     for number in range(scenes):
         scene = numbered_scene(number)
         home = (dfire, fasdd)[number % 2]
         turn = number // 10 % 5
         original = home.add(scene, number, home.splits[turn])
+        # Every sixth scene in train, from each dataset in turn.
         if turn < 3 and number % 6 == number // 6 % 2:
             edit = (_identical, _shrunk, _mirrored)[len(copies) % 3]
             copies.append(((fasdd, dfire)[len(copies) // 3 % 2].add(edit(scene), scenes + number, "test"), original))

@@ -30,13 +30,10 @@ class Matches:
 
     def within(self, images: np.ndarray, category: int) -> "Matches":
         """Those of one class on the images where a mask holds."""
-        rows = images[self.image] & (self.category == category)
+        rows = np.flatnonzero(images[self.image] & (self.category == category))
         true_rows = images[self.true_image] & (self.true_category == category)
-        return Matches(
-            *(column[rows] for column in (self.image, self.category, self.score, self.correct, self.counted)),
-            self.true_image[true_rows],
-            self.true_category[true_rows],
-        )
+        found = (self.image[rows], self.category[rows], self.score[rows], self.correct[rows], self.counted[rows])
+        return Matches(*found, self.true_image[true_rows], self.true_category[true_rows])
 
 
 def match(truth: GroundTruth, detections: pd.DataFrame, sizes: tuple[str, ...] = tuple(AREAS)) -> dict[str, Matches]:

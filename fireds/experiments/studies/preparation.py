@@ -1,0 +1,108 @@
+"""A study's data: its recipe's ingest, dedupe and split, or else the dataset that its paper used."""
+
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from fireds.curate.duplicates import DedupeSettings, dedupe
+from fireds.curate.ingest import ingest
+from fireds.curate.known_datasets import KnownDataset, known_datasets
+from fireds.curate.splits import SplitSettings, current_split, split
+from fireds.experiments.data import RunData, run_data
+from fireds.experiments.studies.leakage import dealt_by_picture
+from fireds.experiments.studies.study import Study, beside
+from fireds.progress import log
+from fireds.workspace.catalog import curated_images
+from fireds.workspace.store import Workspace
+
+DIFFERENT_DATASET = "different dataset"
+_WHOLE = 0.99  # Downloads differ by a few files.
+
+
+@dataclass(frozen=True)
+class Prepared:
+    data: RunData
+    notes: list[str]
+    published_on: str = DIFFERENT_DATASET  # How the paper's data relates to this.
+
+
+def prepare(workspace: Workspace, study: Study) -> Prepared:
+    manifest = study.manifest
+    # Made first, so that a mistake in them is told before the long work.
+    deduping = manifest.dedupe and DedupeSettings(**manifest.dedupe.model_dump(exclude_none=True))
+    splitting = manifest.split and SplitSettings(**manifest.split.model_dump(exclude_none=True))
+    for source in manifest.sources:
+        paths = [beside(study.path.parent, path) for path in source.path]
+        options = source.model_dump(exclude={"path", "name", "map"})
+        log.info("%s", ingest(workspace, paths, source=source.name, class_map=source.map, **options).describe())
+    workspace.snapshot().require_images()
+    if deduping:
+        dedupe(workspace, replace(deduping, prefer=tuple(deduping.prefer)))
+
+    if manifest.design == "leakage":
+        return _as_it_came(workspace, splitting)
+    if manifest.paper and (known := _on_known_dataset(workspace, manifest.paper.dataset, splitting)):
+        return known
+    if splitting and not (manifest.paper and _editions(manifest.paper.dataset)):
+        return Prepared(_split(workspace, splitting, make_current=True), [])
+    return Prepared(run_data(workspace), [])
+
+
+def changes_workspace(workspace: Workspace, study: Study) -> bool:
+    """Whether `prepare` may write."""
+    manifest, current = study.manifest, current_split(workspace.snapshot())
+    has_steps = manifest.sources or manifest.dedupe or manifest.split or manifest.design == "leakage"
+    is_known = manifest.paper and _editions(manifest.paper.dataset)
+    return bool(has_steps or is_known or current is None or current.is_stale)
+
+
+def _split(workspace: Workspace, settings: SplitSettings, make_current: bool = False) -> RunData:
+    result = split(workspace, settings, make_current=make_current)
+    for note in result.notes:
+        log.info("%s", note)
+    return run_data(workspace, result.stored.key)
+
+
+def _editions(dataset: str) -> list[KnownDataset]:
+    """FASDD comes as FASDD_CV, FASDD_UAV and FASDD_RS."""
+    return [known for known in known_datasets() if dataset.lower() in (known.name.lower(), _family(known.name))]
+
+
+def _family(name: str) -> str:
+    return name.lower().partition("_")[0]
+
+
+def _on_known_dataset(workspace: Workspace, dataset: str, settings: SplitSettings | None) -> Prepared | None:
+    editions = _editions(dataset)
+    if not editions:
+        return None
+    images = curated_images(workspace.snapshot()).query("label_state != 'unlabelled'")
+    is_of_it = images["relative_path"].str.fullmatch("|".join(f"(?:{each.file_pattern.pattern})" for each in editions))
+    shares = is_of_it.groupby(images["source"]).mean()
+    sources = list(shares.index[shares > 0.5])
+    if not sources:
+        log.warning("The paper used %s, which is not in this workspace. The study runs on the current split.", dataset)
+        return None
+    chosen, settings = images[images["source"].isin(sources)], settings or SplitSettings()
+    if not _has_official_test(chosen):
+        settings = replace(settings, keep_test=False, official=False)
+    data = _split(workspace, replace(settings, sources=settings.sources or sources))
+    published = sum(each.published["images"] for each in editions)
+    note = f"The paper used {dataset}. Here that is {', '.join(sources)}: {len(chosen):,} images of {published:,}."
+    is_whole = _WHOLE <= len(chosen) / published <= 1 / _WHOLE and set(data.images["source"]) == set(sources)
+    return Prepared(data, [note], "same dataset" if is_whole else DIFFERENT_DATASET)
+
+
+def _as_it_came(workspace: Workspace, settings: SplitSettings | None) -> Prepared:
+    """A split that may leak: the sources' own or, if they have none, pictures dealt with no regard for scenes."""
+    settings = settings or SplitSettings()
+    images = curated_images(workspace.snapshot()).query("label_state != 'unlabelled'")
+    if _has_official_test(images[images["source"].isin(settings.sources or images["source"].unique())]):
+        return Prepared(_split(workspace, SplitSettings(official=True, sources=settings.sources)), [])
+    note = "No source came with a split, so the pictures were dealt at random, with no regard for scenes."
+    return Prepared(dealt_by_picture(workspace, settings), [note])
+
+
+def _has_official_test(images: pd.DataFrame) -> bool:
+    splits = set(images["official_split"].dropna())
+    return {"train", "test"} <= splits
