@@ -7,7 +7,7 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[train,dev]'
+	$(BIN)/pip install --editable '.[train,runtimes,dev]'
 	touch $@
 
 demo: setup
