@@ -13,6 +13,7 @@ from torchvision.ops import batched_nms
 from fireds.models.detectors.candidates import Candidates
 from fireds.models.detectors.devices import memory_format, network_input, precision_name
 from fireds.models.detectors.letterbox import PADDING_GREY, Shape, resized, rounded_up, scaled_shape
+from fireds.models.runtimes.graphs import Graphed
 from fireds.models.training.settings import checked_imgsz
 
 DEFAULT_CONFIDENCE = 0.25
@@ -74,13 +75,17 @@ class Detector:
         self.imgsz, self.device, self._stretch = checked_imgsz(imgsz), device, stretch
         self._dtype = torch.float16 if device.type == "cuda" else torch.float32
         self.precision = precision_name(self._dtype)
-        self._candidates = Candidates(network, classes).eval().requires_grad_(False)
-        self._candidates.to(device, self._dtype, memory_format=memory_format(device))  # type: ignore[call-overload]
+        self.candidates = Candidates(network, classes).eval().requires_grad_(False)
+        self.candidates.to(device, self._dtype, memory_format=memory_format(device))  # type: ignore[call-overload]
         self.network = network
         # Images to (batch, 4 + classes, candidates). An exported model can take its place.
-        self.runtime: Callable[[torch.Tensor], torch.Tensor] = self._candidates
+        self.runtime: Callable[[torch.Tensor], torch.Tensor] = self.candidates
+        if device.type == "cuda":
+            self.runtime = Graphed(self.candidates)
+        # Whether the runtime wants (batch, height, width, 3) bytes, which keeps torch's threads off its cores.
+        self.takes_bytes = False
         # Whether every canvas is imgsz by imgsz, rather than the smallest that holds the picture.
-        self.square = self._candidates.needs_square
+        self.square = self.candidates.needs_square
 
     def detect(self, pictures: Sequence[np.ndarray], confidence: float = DEFAULT_CONFIDENCE) -> list[Detections]:
         """Boxes for any number of BGR pictures. Only equal canvases share a batch, so no picture sways another."""
@@ -106,7 +111,8 @@ class Detector:
             rgb = cv2.cvtColor(resized(picture, (height, width)), cv2.COLOR_BGR2RGB)
             canvas[top : top + height, left : left + width] = rgb
             placements.append(Placement(picture.shape[:2], (height, width), left, top))
-        return Prepared(network_input(torch.from_numpy(pixels), self.device, self._dtype), placements)
+        images = torch.from_numpy(pixels)
+        return Prepared(images if self.takes_bytes else network_input(images, self.device, self._dtype), placements)
 
     @torch.inference_mode()
     def forward(self, batch: Prepared) -> torch.Tensor:
@@ -137,7 +143,7 @@ class Detector:
         centres, sizes = candidates[:4, places[best]].T.split(2, dim=1)
         xyxy = torch.cat([centres - sizes / 2, centres + sizes / 2], dim=1)
         rows = torch.column_stack([xyxy, scores, class_ids])
-        if (overlap := self._candidates.nms_iou) is not None:
+        if (overlap := self.candidates.nms_iou) is not None:
             rows = rows[batched_nms(xyxy, scores, class_ids, overlap)]
         return rows[:MAX_DETECTIONS]
 
@@ -148,4 +154,4 @@ class Detector:
 
     def _canvas(self, shapes: Sequence[Shape]) -> Shape:
         height, width = (self.imgsz, self.imgsz) if self.square else map(max, zip(*shapes, strict=True))
-        return rounded_up(height, self._candidates.stride), rounded_up(width, self._candidates.stride)
+        return rounded_up(height, self.candidates.stride), rounded_up(width, self.candidates.stride)

@@ -13,6 +13,8 @@ from fireds.models.detectors.devices import find_device
 from fireds.models.detectors.weights import FORMAT_KEY, read_checkpoint
 from fireds.models.networks import build_network
 from fireds.models.registry import require_plugins
+from fireds.models.runtimes import EXPORTS_FOLDER, checked_runtime, device_for
+from fireds.models.runtimes.exported import use_runtime
 from fireds.models.spec import ModelSpec
 from fireds.workspace.schemas import CLASSES
 
@@ -20,12 +22,25 @@ DEFAULT_IMGSZ = 640
 _BOX_HEADS = (Detect, v10Detect, RTDETRDecoder)
 
 
-def load_detector(weights: Path | str, device: str = "auto", imgsz: int | None = None) -> Detector:
-    """From fireds' weights or Ultralytics' own. Without `imgsz`, it predicts at the size that it was trained at."""
-    path, chosen = Path(weights).expanduser(), find_device(device)
+def load_detector(
+    weights: Path | str, device: str = "auto", imgsz: int | None = None, runtime: str = "torch"
+) -> Detector:
+    """From fireds' weights or Ultralytics' own. Without `imgsz`, it predicts at the size that it was trained at.
+
+    For another runtime than torch, the exported model is kept in a folder beside the weights.
+    """
+    path, runtime = Path(weights).expanduser(), checked_runtime(runtime)
+    detector, name = _torch_detector(path, find_device(device_for(runtime, device)), imgsz)
+    if runtime != "torch":
+        use_runtime(detector, runtime, path.parent / EXPORTS_FOLDER, name)
+    return detector
+
+
+def _torch_detector(path: Path, chosen: torch.device, imgsz: int | None) -> tuple[Detector, str]:
+    """With the model's name."""
     content = read_checkpoint(path)
     if FORMAT_KEY not in content:
-        return _stock_detector(path, content, chosen, imgsz)
+        return _stock_detector(path, content, chosen, imgsz), path.name
     spec = ModelSpec.from_json(content["spec"])
     require_plugins(spec)
     network = build_network(spec, 0)
@@ -33,7 +48,7 @@ def load_detector(weights: Path | str, device: str = "auto", imgsz: int | None =
         network.load_state_dict(content["state"])
     except RuntimeError as error:
         raise UserError(f"The weights in {path} do not fit this version's {spec.name}. Train it again.") from error
-    return Detector(network, content["classes"], imgsz or content["imgsz"], chosen)
+    return Detector(network, content["classes"], imgsz or content["imgsz"], chosen), spec.name
 
 
 def untrained_detector(spec: ModelSpec, device: str = "auto", imgsz: int | None = None) -> Detector:

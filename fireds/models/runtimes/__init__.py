@@ -1,0 +1,32 @@
+"""Other forward steps for a Detector: ONNX Runtime and OpenVINO on a CPU, and CUDA graphs on a GPU."""
+
+import os
+from importlib.util import find_spec
+
+from fireds.errors import UserError
+
+# Both report to their makers unless told otherwise before they are imported.
+os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")
+
+EXPORTS_FOLDER = "exported"
+PACKAGES = {"torch": (), "onnx": ("onnx", "onnxruntime"), "openvino": ("onnx", "openvino")}
+
+
+class ExportError(UserError):
+    """This model cannot run on this runtime, or gives other boxes there."""
+
+
+def checked_runtime(runtime: str) -> str:
+    if (name := runtime.strip().lower()) not in PACKAGES:
+        raise UserError(f"--runtime takes torch, onnx or openvino, not {runtime!r}.")
+    if missing := [package for package in PACKAGES[name] if not find_spec(package)]:
+        raise UserError(f"--runtime {name} needs {missing[0]}. In the fireds checkout, run: pip install '.[runtimes]'")
+    return name
+
+
+def device_for(runtime: str, device: str) -> str:
+    if checked_runtime(runtime) == "torch":
+        return device
+    if device.strip().lower() not in ("auto", "cpu"):
+        raise UserError(f"--runtime {runtime} runs on the CPU, not on --device {device}. Leave out one of them.")
+    return "cpu"

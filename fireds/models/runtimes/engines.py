@@ -1,0 +1,102 @@
+"""ONNX Runtime and OpenVINO behind one call: a canvas of RGB bytes in, its candidates out."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from fireds.models.runtimes import ExportError
+from fireds.workspace.files import write_atomically
+
+_OPENVINO_PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16"}
+
+
+class Engine(Protocol):
+    precision: str
+
+    def __init__(self, onnx: bytes, threads: int, full_precision: bool) -> None: ...
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        """(1, height, width, 3) to (1, 4 + classes, candidates)."""
+
+    def deployable(self, onnx_path: Path) -> Path:
+        """The model in this runtime's own format, which is written if need be."""
+
+
+class OnnxRuntime:
+    precision = "fp32"
+
+    def __init__(self, onnx: bytes, threads: int, full_precision: bool) -> None:
+        import onnxruntime
+        from onnxruntime.capi import onnxruntime_pybind11_state as native
+
+        onnxruntime.disable_telemetry_events()
+        # Its exceptions have no base class of their own.
+        self._errors = tuple(
+            kind for kind in vars(native).values() if isinstance(kind, type) and issubclass(kind, Exception)
+        )
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 4
+        # Idle threads would otherwise spin on cores that the next step or the next model needs.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        with refusals(*self._errors):
+            self._session = onnxruntime.InferenceSession(onnx, options, ["CPUExecutionProvider"])
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        images = np.divide(pixels.transpose(0, 3, 1, 2), np.float32(255), dtype=np.float32, order="C")
+        with refusals(*self._errors):
+            return self._session.run(None, {"images": images})[0]
+
+    def deployable(self, onnx_path: Path) -> Path:
+        return onnx_path
+
+
+class OpenVino:
+    def __init__(self, onnx: bytes, threads: int, full_precision: bool) -> None:
+        import openvino as ov
+        from openvino.frontend import GeneralFailure, OpConversionFailure, OpValidationFailure
+
+        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+        if full_precision:
+            settings["INFERENCE_PRECISION_HINT"] = "f32"
+        with refusals(RuntimeError, GeneralFailure, OpConversionFailure, OpValidationFailure):
+            core = ov.Core()
+            self._model = core.read_model(onnx)
+            steps = ov.preprocess.PrePostProcessor(self._model.clone())
+            steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
+            steps.input().model().set_layout(ov.Layout("NCHW"))
+            steps.input().preprocess().convert_element_type(ov.Type.f32).scale(255.0)
+            compiled = core.compile_model(steps.build(), "CPU", settings)
+        self.precision = _OPENVINO_PRECISIONS[compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()]
+        self._request = compiled.create_infer_request()
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        with refusals(RuntimeError):
+            return self._request.infer([pixels], share_inputs=True)[0]
+
+    def deployable(self, onnx_path: Path) -> Path:
+        import openvino as ov
+
+        path = onnx_path.with_suffix(".xml")
+        if not (path.is_file() and path.with_suffix(".bin").is_file()):
+            with tempfile.TemporaryDirectory() as folder:
+                ov.save_model(self._model, Path(folder, "model.xml"), compress_to_fp16=False)
+                for suffix in (".bin", ".xml"):
+                    write_atomically(path.with_suffix(suffix), Path(folder, f"model{suffix}").read_bytes())
+        return path
+
+
+ENGINES: dict[str, type[Engine]] = {"onnx": OnnxRuntime, "openvino": OpenVino}
+
+
+@contextmanager
+def refusals(*kinds: type[Exception]) -> Iterator[None]:
+    """Turns a library's page-long complaint into an ExportError of one line."""
+    try:
+        yield
+    except kinds as error:
+        lines = [line for line in str(error).splitlines() if line.strip() and "src/" not in line]
+        raise ExportError((lines or [type(error).__name__])[0].strip()[:200].rstrip(".")) from error
