@@ -17,6 +17,7 @@ class Subject(StrEnum):
     PAIRS = "pairs"
     FINDINGS = "findings"
     RUNS = "runs"
+    MISTAKES = "mistakes"
 
 
 class Split(StrEnum):
@@ -29,8 +30,13 @@ _SCREEN_COLUMNS = {
     Subject.IMAGES: "id source content group kept split reason relative_path",
     Subject.BOXES: "image_id label x1 y1 x2 y2 source split",
     Subject.PAIRS: "image_a image_b score ssim transform verdict path_a path_b",
+    Subject.MISTAKES: "rank score kind label suggested confidence runs_agreeing runs image_id path",
 }
-_FILLED_BY = {Subject.PAIRS: "fireds dedupe", Subject.RUNS: "fireds train --model NAME"}
+_FILLED_BY = {
+    Subject.PAIRS: "fireds dedupe",
+    Subject.RUNS: "fireds train --model NAME",
+    Subject.MISTAKES: "fireds train --model NAME, and for training images also: fireds eval --split train",
+}
 _STATS_BLOCKS = (
     ["images", "kept", "duplicates", "excluded", "set_aside", "scenes", "train", "val", "test", "augmented"],
     ["labels", "fire_only", "smoke_only", "both", "neither", "unlabelled", "fire_boxes", "smoke_boxes"],
@@ -50,7 +56,7 @@ def show(
     table_format: FormatOption = TableFormat.TABLE,
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
 ) -> None:
-    """Print a table: images, boxes, pairs, findings or runs."""
+    """Print a table: images, boxes, pairs, findings, runs or likely label mistakes."""
     from fireds.present import views
 
     opened = workspace_at(workspace)
@@ -58,6 +64,10 @@ def show(
         from fireds.experiments.runs import runs_table
 
         everything = runs_table(opened)
+    elif subject is Subject.MISTAKES:
+        from fireds.experiments.mistakes import likely_mistakes
+
+        everything = likely_mistakes(opened)
     else:
         everything = {
             Subject.IMAGES: views.images_view,
