@@ -1,6 +1,6 @@
 """Small array idioms that the duplicate search leans on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -43,6 +43,18 @@ def join(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarra
         while ((above := labels[labels]) != labels).any():
             labels = above
     return labels
+
+
+def blocks(points: np.ndarray, largest: int) -> Iterator[np.ndarray]:
+    """Sorted row numbers, halved along their main direction until few enough. Close points mostly stay together."""
+    pending = [np.arange(len(points))]
+    while pending:
+        rows = pending.pop()
+        if len(rows) <= largest:
+            yield rows
+            continue
+        along = points[rows] @ np.linalg.eigh(np.cov(points[rows[:: 1 + len(rows) // 4096]].T))[1][:, -1]
+        pending += [rows[np.sort(half)] for half in np.array_split(np.argsort(along, kind="stable"), 2)]
 
 
 def hash_rows(*columns: np.ndarray) -> np.ndarray:

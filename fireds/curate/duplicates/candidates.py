@@ -1,11 +1,9 @@
 """Which better picture each picture might be a copy of. A few a picture, so the work grows with the count."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from fireds.curate.duplicates import scenes, search
-from fireds.curate.duplicates.arrays import first_of_each
+from fireds.curate.duplicates.arrays import blocks, first_of_each
 from fireds.curate.duplicates.gallery import Gallery
 from fireds.curate.duplicates.scenes import Scenes
 from fireds.curate.likeness.descriptors import LENGTH
@@ -78,14 +76,9 @@ def _nearest_earlier(block: np.ndarray, sketches: np.ndarray) -> tuple[np.ndarra
     return block[rows], block[nearest], products[rows, :, nearest].argmax(axis=1)
 
 
-def _blocks(members: np.ndarray, sketches: np.ndarray) -> Iterator[np.ndarray]:
-    """Halves a large scene along its main change, again and again, so that copies mostly stay together."""
+def _blocks(members: np.ndarray, sketches: np.ndarray) -> list[np.ndarray]:
+    """Parts of a large scene, by what no mirror or turn changes."""
     if len(members) <= _LARGEST_BLOCK:
-        yield members
-        return
-    half = SKETCH_SIDE // 2
-    folded = _symmetric_versions(sketches[members]).sum(axis=1).reshape(-1, SKETCH_SIDE, SKETCH_SIDE)[:, :half, :half]
-    points = folded.reshape(len(members), -1).astype(float)
-    along = points @ np.linalg.eigh(np.cov(points.T))[1][:, -1]
-    for part in np.array_split(np.argsort(along, kind="stable"), 2):
-        yield from _blocks(members[np.sort(part)], sketches)
+        return [members]
+    folded = _symmetric_versions(sketches[members]).sum(axis=1)[:, : SKETCH_SIDE**2 // 2]
+    return [members[rows] for rows in blocks(folded, _LARGEST_BLOCK)]

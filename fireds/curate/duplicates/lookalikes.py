@@ -6,14 +6,15 @@ little to call them one scene, but enough to prefer them in one split, where a w
 
 import numpy as np
 
-from fireds.curate.duplicates.arrays import in_batches
+from fireds.curate.duplicates.arrays import blocks
 
 _FARTHEST = 95
 _CANDIDATES = 3
 _LARGEST_CLUSTER = 60
 _SMALLEST_LIMIT = 8
 _SHARE_OF_ALL = 0.02
-_DISTANCES_AT_ONCE = 1 << 19
+_LARGEST_BLOCK = 3000
+_BATCH = 512
 
 
 def find_clusters(colours: np.ndarray, aspects: np.ndarray, group_of: np.ndarray) -> np.ndarray:
@@ -23,11 +24,16 @@ def find_clusters(colours: np.ndarray, aspects: np.ndarray, group_of: np.ndarray
     shapes = np.rint(np.log(aspects) * 50)  # Frames of one clip have one shape.
     pairs = [np.empty((0, 3), np.int64)]
     for shape in np.unique(shapes):
-        members = np.flatnonzero(shapes == shape)
-        seekers = members[sizes[group_of[members]] < limit]
-        if len(seekers):
-            pairs.append(_nearest_outside_group(colours, group_of, seekers, members))
-    ordered = np.unique(np.concatenate(pairs), axis=0)
+        of_shape = np.flatnonzero(shapes == shape)
+        for rows in blocks(colours[of_shape], _LARGEST_BLOCK):
+            members = of_shape[rows]
+            seekers = members[sizes[group_of[members]] < limit]
+            pairs += [
+                _nearest_outside_group(colours, group_of, seekers[start : start + _BATCH], members)
+                for start in range(0, len(seekers), _BATCH)
+            ]
+    found = np.concatenate(pairs)
+    ordered = found[np.lexsort(found.T[::-1])]
 
     parent, size, core = list(range(len(sizes))), sizes.tolist(), sizes.tolist()
 
@@ -50,19 +56,13 @@ def _nearest_outside_group(
     """Rows of squared distance, seeker and member. Whole numbers keep the distances exact."""
     points = colours[members].astype(np.float32)
     lifted = np.column_stack([-2 * points, np.vecdot(points, points)]).T
-    groups = group_of[members]
-
-    def nearest(batch: slice) -> np.ndarray:
-        seeking = seekers[batch]
-        own = colours[seeking].astype(np.float32)
-        distances = np.column_stack([own, np.ones(len(own), np.float32)]) @ lifted
-        distances[group_of[seeking, None] == groups] = np.inf
-        rows, found = np.arange(len(own)), []
-        for _ in range(_CANDIDATES):
-            closest = distances.argmin(axis=1)
-            found.append(np.column_stack([distances[rows, closest] + np.vecdot(own, own), seeking, members[closest]]))
-            distances[rows, closest] = np.inf
-        pairs = np.concatenate(found)
-        return pairs[pairs[:, 0] <= _FARTHEST**2].astype(np.int64)
-
-    return in_batches(nearest, len(seekers), max(64, _DISTANCES_AT_ONCE // len(members)), "Finding look-alikes")
+    own = colours[seekers].astype(np.float32)
+    distances = np.column_stack([own, np.ones(len(own), np.float32)]) @ lifted
+    distances[group_of[seekers, None] == group_of[members]] = np.inf
+    rows, found = np.arange(len(own)), []
+    for _ in range(_CANDIDATES):
+        closest = distances.argmin(axis=1)
+        found.append(np.column_stack([distances[rows, closest] + np.vecdot(own, own), seekers, members[closest]]))
+        distances[rows, closest] = np.inf
+    pairs = np.concatenate(found)
+    return pairs[pairs[:, 0] <= _FARTHEST**2].astype(np.int64)
