@@ -10,9 +10,11 @@ end of the last epoch's batches, so it includes reading pictures and saving chec
 import argparse
 import multiprocessing
 import shutil
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pandas as pd
@@ -53,7 +55,8 @@ def with_ultralytics(model: str, data: Path, folder: Path, settings: TrainingSet
     if tuned:
         yolo.add_callback("on_train_start", lambda _: torch.set_num_threads(threads))
     yolo.add_callback("on_train_epoch_end", lambda run: ends.append((clocks(), torch.get_num_threads(), run.tloss)))
-    yolo.train(data=str(data / "data.yaml"), project=str(folder), **options)
+    with redirect_stdout(sys.stderr):
+        yolo.train(data=str(data / "data.yaml"), project=str(folder), **options)
     end, threads, losses = ends[-1]
     return start, end, threads, options["amp"] or "fp32", float(sum(losses.values()))
 

@@ -10,6 +10,7 @@ from fireds.resources import core_count
 from fireds.workspace.files import write_atomically
 
 _SWITCHED_OFF = ("sync", "clearml", "comet", "dvc", "mlflow", "raytune", "tensorboard", "wandb")
+_MAX_THREADS = 16
 _FONTS = ("Arial.ttf", "Arial.Unicode.ttf")
 
 
@@ -23,8 +24,8 @@ def isolate_ultralytics() -> None:
         ULTRALYTICS_SAFE_LOAD="true",
     )
     os.environ.pop("ULTRALYTICS_API_KEY", None)
-    # Left unset, Ultralytics would make it 1.
-    os.environ.setdefault("OMP_NUM_THREADS", str(core_count()))
+    # Left unset, Ultralytics would make it 1. The cap is for large machines, which are usually shared.
+    os.environ.setdefault("OMP_NUM_THREADS", str(min(core_count(), _MAX_THREADS)))
     # With a read-only home, Ultralytics falls back to a temporary folder.
     with suppress(OSError):
         _fill(folder / "Ultralytics")

@@ -91,7 +91,7 @@ class Detector:
         """Boxes for any number of BGR pictures. Only equal canvases share a batch, so no picture sways another."""
         alike = defaultdict(list)
         for index, picture in enumerate(pictures):
-            alike[self._canvas([self._scaled(picture)])].append(index)
+            alike[self.canvas_of(picture)].append(index)
         found: dict[int, Detections] = {}
         for (height, width), indices in alike.items():
             size = max(_PIXELS_AT_ONCE[self.device.type] // max(height * width, 160 * 160), 1)
@@ -100,6 +100,9 @@ class Detector:
                 batch = self.preprocess([pictures[index] for index in chosen])
                 found.update(zip(chosen, self.postprocess(self.forward(batch), batch, confidence), strict=True))
         return [found[index] for index in range(len(pictures))]
+
+    def canvas_of(self, picture: np.ndarray) -> Shape:
+        return self._canvas([self._scaled(picture)])
 
     def preprocess(self, pictures: Sequence[np.ndarray]) -> Prepared:
         shapes = [self._scaled(picture) for picture in pictures]
