@@ -41,7 +41,7 @@ def sample_frames(path: Path, fps: float) -> Iterator[Frame]:
             for number, (seconds, frame) in enumerate(_timed(_decode(container, stream), stream)):
                 if (slot := math.floor((seconds + _ROUNDING) * rate)) > last_slot:
                     last_slot = slot
-                    yield Frame(number, float(seconds), _as_displayed(frame, stream.sample_aspect_ratio or 1))
+                    yield Frame(number, float(seconds), as_displayed(frame, stream.sample_aspect_ratio or 1))
         if last_slot < 0:
             raise ValueError("it has no frames")
     except (av.FFmpegError, OSError, ValueError) as error:
@@ -77,7 +77,7 @@ def _timed(frames: Iterator[av.VideoFrame], stream: av.VideoStream) -> Iterator[
         yield seconds, frame
 
 
-def _as_displayed(frame: av.VideoFrame, pixel_aspect: Fraction | int) -> np.ndarray:
+def as_displayed(frame: av.VideoFrame, pixel_aspect: Fraction | int) -> np.ndarray:
     picture = frame.to_ndarray(format="bgr24", width=round(frame.width * pixel_aspect), height=frame.height)
     if (display := frame.side_data.get("DISPLAYMATRIX")) is None:
         return picture
