@@ -23,6 +23,12 @@ _COMMAND_MODULES = [
     "models",
     "train",
     "bench",
+    "watch",
+    "cameras",
+    "predict",
+    "run",
+    "report",
+    "browse",
 ]
 _TRAIN_EXTRA_MODULES = {"torch", "torchvision", "ultralytics"}
 

@@ -32,6 +32,10 @@ DeviceOption = Annotated[
 EpochsOption = Annotated[int | None, typer.Option("--epochs", help="Default: the paper's.")]
 BatchOption = Annotated[int | None, typer.Option("--batch", help="Training images in a batch. Default: the paper's.")]
 SeedOption = Annotated[int | None, typer.Option("--seed", help="For training; it never changes the split. Default: 0.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Any other training setting, such as lr0=0.002. Repeatable."),
+]
 PretrainedOption = Annotated[
     str | None,
     typer.Option(
@@ -50,10 +54,7 @@ def train(
     batch: BatchOption = None,
     seed: SeedOption = None,
     pretrained: PretrainedOption = None,
-    other: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Any other training setting, such as lr0=0.002. Repeatable."),
-    ] = None,
+    other: SetOption = None,
     device: DeviceOption = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Carry on the newest unfinished run, with its own settings and split.")
@@ -70,7 +71,7 @@ def train(
     opened = workspace_at(workspace)
     spec = _one_model(model if resume or model is not None else DEFAULT_MODEL, plugin)
     options = {"epochs": epochs, "imgsz": imgsz, "batch": batch, "seed": seed, "pretrained": pretrained}
-    changes = _with_settings(options | {"device": device}, other or [])
+    changes = with_settings(options | {"device": device}, other or [])
     if resume or spec is None:
         run = training.resume(opened, spec, **changes)
         data = own_data(opened, run)
@@ -156,7 +157,7 @@ def _one_model(name: str | None, plugins: list[Path] | None) -> "ModelSpec | Non
     return next(iter(resolve_models([] if name is None else [name], plugins)), None)
 
 
-def _with_settings(changes: dict[str, Any], entries: list[str]) -> dict[str, Any]:
+def with_settings(changes: dict[str, Any], entries: list[str]) -> dict[str, Any]:
     for entry in entries:
         key, equals, value = (part.strip() for part in entry.partition("="))
         if not equals or changes.get(key) is not None:

@@ -33,9 +33,10 @@ def known_parts() -> dict[str, Part]:
     return catalog.PARTS | dict(sorted(added.items()))
 
 
-def resolve(name: str) -> ModelSpec:
+def resolve(name: str, folder: Path = Path()) -> ModelSpec:
+    """A model YAML's path starts at `folder`."""
     name = name.strip()
-    source, typed = _expand(name, Path(), ())
+    source, typed = _expand(name, folder, ())
     if isinstance(source, Path):
         config = configs.read_user_config(source)
         base_name, base, label = "yaml", configs.base_of(config), source.name

@@ -9,12 +9,12 @@ from fireds.curate.duplicates import ensure_deduplicated, find_matches
 from fireds.curate.splits import SplitSettings
 from fireds.curate.splits.planning import usable_images
 from fireds.errors import UserError
-from fireds.experiments.data import RunData, data_of
+from fireds.experiments.data import RunData, official_data
 from fireds.experiments.runs import SplitFacts
 from fireds.experiments.studies.plan import Arm, Block, Plan
 from fireds.experiments.studies.study import Study
 from fireds.workspace.catalog import curated_images
-from fireds.workspace.schemas import SPLITS
+from fireds.workspace.schemas import BOXES, SPLITS
 from fireds.workspace.store import Snapshot, Workspace
 
 
@@ -25,9 +25,10 @@ def dealt_by_picture(workspace: Workspace, settings: SplitSettings) -> RunData:
     images = curated_images(snapshot)
     images = _shuffled(images[usable_images(images, settings)], settings.seed)
     places = np.searchsorted(np.cumsum(settings.shares[:2]), np.arange(len(images)) / len(images), side="right")
+    places[images["model_labelled"]] = 0  # A model's labels never judge a model.
     images = images.assign(split=np.array(SPLITS)[places], original_id=pd.Series(dtype="str"))
     facts = SplitFacts(key="by-picture", description=f"by picture, {settings.describe()}", is_adopted=True)
-    return data_of(snapshot, images, facts)
+    return replace(official_data(snapshot), images=images, boxes=snapshot.read(BOXES), split=facts)
 
 
 def leakage(snapshot: Snapshot, study: Study, data: RunData) -> Plan:
@@ -79,7 +80,7 @@ def _train_and_val(clean: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """If every val image showed a test scene, a tenth of train's scenes stand in."""
     in_val = clean["split"].eq("val")
     if not in_val.any():
-        in_val = clean["group"].isin(clean["group"].unique()[::10])
+        in_val = clean["group"].isin(clean["group"].unique()[::10]) & ~clean["model_labelled"]
     if in_val.all():
         raise UserError("Nearly every training image shows a test scene, so none is left to train without leaks.")
     return clean[~in_val], clean[in_val].assign(split="val")

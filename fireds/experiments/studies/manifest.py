@@ -1,15 +1,25 @@
 """A study or a user's recipe, as data."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from fireds.errors import UserError
 from fireds.experiments.scoring import METRICS
+from fireds.models.training.settings import TrainingSettings
 from fireds.resources import MANIFESTS
 from fireds.workspace.schemas import CLASSES
 
@@ -33,14 +43,21 @@ def _as_words(value: Any) -> Any:
 OneOrMore = Annotated[list[Item], BeforeValidator(_as_list)]
 Words = Annotated[list[str], BeforeValidator(_as_words)]
 Text = Annotated[str, Field(min_length=1)]
-Settings = dict[str, str | bool | int | float | None]
 
 
-def _require_known(keys: Any, known: Any) -> None:
+def _require_known(keys: Iterable[Any], known: Sequence[str]) -> None:
     for key in keys:
         if key not in known:
             hint = "".join(f" Did you mean {close}?" for close in get_close_matches(str(key).lower(), known, 1))
             raise ValueError(f"Unknown key {key!r}.{hint} The keys here are: {', '.join(known)}")
+
+
+def _known_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    _require_known(settings, list(TrainingSettings.model_fields))
+    return settings
+
+
+Settings = Annotated[dict[str, str | None], AfterValidator(_known_settings)]
 
 
 class _Section(BaseModel):

@@ -5,8 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from fireds.errors import UserError
-from fireds.experiments.studies.manifest import MOST_SEEDS, Manifest, ModelSection, find_manifest, read_manifest
+from fireds.experiments.studies.manifest import (
+    MOST_SEEDS,
+    Manifest,
+    ModelSection,
+    find_manifest,
+    read_manifest,
+    shipped_studies,
+)
 from fireds.experiments.training import paper_settings
 from fireds.models.registry import ModelSpec, load_plugin, resolve
 from fireds.models.training.settings import TrainingSettings
@@ -54,14 +63,14 @@ class Study:
 
 def load_study(
     name: str | Path,
+    changes: Mapping[str, Any] | None = None,
     *,
     seeds: int | None = None,
     add_models: Sequence[str] = (),
     plugins: Sequence[Path] = (),
-    **changes: Any,
 ) -> Study:
     """`name` is a shipped study or a file. `changes` that are not None replace training settings, in every row."""
-    path = find_manifest(name)
+    path, changes = find_manifest(name), changes or {}
     manifest = read_manifest(path)
     if seeds is not None and not 1 <= seeds <= MOST_SEEDS:
         raise UserError(f"--seeds takes how many seeds to train, from 1 to {MOST_SEEDS}.")
@@ -70,10 +79,10 @@ def load_study(
     stated = _changed(paper_settings(resolve(manifest.baseline_row.model, folder)), manifest.settings, folder)
 
     def entry(row: ModelSection) -> Entry:
-        settings = _changed(stated, row.settings, folder).changed(**changes)
+        settings = _changed(_changed(stated, row.settings, folder), changes, Path.cwd())
         return Entry(row.label, resolve(row.model, folder), settings, row.published)
 
-    entries, shared = [entry(row) for row in manifest.models], stated.changed(**changes)
+    entries, shared = [entry(row) for row in manifest.models], _changed(stated, changes, Path.cwd())
     for spec in map(resolve, add_models):
         if same := [each.label for each in entries if (each.spec, each.settings) == (spec, shared)]:
             log.info("%s is in this study already, as %s.", spec.name, same[0])
@@ -82,6 +91,15 @@ def load_study(
             entries.append(Entry(spec.name + " (added)" * is_taken, spec, shared, {}))
     baseline = entries[manifest.models.index(manifest.baseline_row)]
     return Study(path, manifest, entries, baseline, seeds or manifest.seeds, files, shared, stated)
+
+
+def study_table() -> pd.DataFrame:
+    """The shipped studies."""
+    manifests = {name: read_manifest(path) for name, path in shipped_studies().items()}
+    return pd.DataFrame(
+        {"study": name, "title": each.title, "models": len(each.models), "paper": each.paper and each.paper.table}
+        for name, each in manifests.items()
+    )
 
 
 def beside(folder: Path, path: str) -> Path:
@@ -95,6 +113,7 @@ def differences(settings: TrainingSettings, other: TrainingSettings) -> dict[str
 
 
 def _changed(settings: TrainingSettings, given: Mapping[str, Any], folder: Path) -> TrainingSettings:
+    """A weights file gets its whole path, which holds on a cluster's workers too."""
     settings = settings.changed(**given)
     if given.get("pretrained") and (weights := beside(folder, given["pretrained"])).is_file():
         return settings.changed(pretrained=str(weights))

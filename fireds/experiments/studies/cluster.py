@@ -1,0 +1,97 @@
+"""Spreading a study's runs over a Ray cluster whose machines share the workspace folder."""
+
+import logging
+import os
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from fireds.errors import UserError
+from fireds.experiments.data import RunData
+from fireds.experiments.runs import Run
+from fireds.experiments.studies.execution import Failure, Outcomes, attempt
+from fireds.experiments.studies.plan import Job
+from fireds.models.registry import ModelSpec, load_plugin
+from fireds.models.training.settings import TrainingSettings
+from fireds.progress import log
+from fireds.workspace.store import Workspace
+
+_RETRIES = 3  # After a worker's death. Each try carries on from the last whole epoch.
+_MOST_CORES_A_RUN = 4  # Small models gain little from more.
+_CONNECT_SECONDS = 10
+
+
+def require_reachable(address: str) -> None:
+    """Ray itself keeps trying a wrong address for minutes."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    try:
+        import ray  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise UserError("--ray needs Ray. In the fireds checkout, run: pip install '.[cluster]'") from error
+    if address == "auto":
+        return
+    try:
+        head = urlsplit(f"//{address}")
+        if not (head.hostname and head.port) or head.path:
+            raise ValueError(address)
+    except ValueError as error:
+        raise UserError(
+            f"--ray takes the HOST:PORT that `ray start --head` printed, or auto, not {address!r}."
+        ) from error
+    try:
+        socket.create_connection((head.hostname, head.port), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise UserError(f"No Ray cluster answers at {address} ({error}). Start one with: ray start --head") from error
+
+
+def train_there(address: str, workspace: Workspace, jobs: Sequence[Job], plugins: Sequence[Path]) -> Outcomes:
+    import ray
+
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, RuntimeError) as error:
+        raise UserError(f"Cannot join the Ray cluster at {address}: {error}") from error
+    try:
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        # A new process for each run gives its memory back.
+        task = ray.remote(max_calls=1, max_retries=_RETRIES, **share_of(nodes, jobs[0].settings.device))(_work)
+        data = {id(job.arm.data): job.arm.data for job in jobs}
+        stored = {key: ray.put(each) for key, each in data.items()}
+        waiting = {
+            task.remote(workspace.root, plugins, job.arm.entry.spec, job.settings, stored[id(job.arm.data)]): job
+            for job in jobs
+        }
+        log.info("Sent %d runs to the Ray cluster at %s (machines: %d).", len(jobs), address, len(nodes))
+        outcomes: Outcomes = {}
+        while waiting:
+            (ready,), _ = ray.wait(list(waiting))
+            job = waiting.pop(ready)
+            try:
+                outcome = ray.get(ready)
+            except ray.exceptions.RayError as error:
+                outcome = Failure(str(getattr(error, "cause", error)))
+            outcomes[job] = outcome
+            ending = f"failed: {outcome.reason}" if isinstance(outcome, Failure) else "finished."
+            log.info("Run %d of %d: %s %s", len(outcomes), len(jobs), job.describe(), ending)
+        return {job: outcomes[job] for job in jobs}
+    finally:
+        ray.shutdown()
+
+
+def share_of(nodes: Sequence[dict[str, float]], device: str) -> dict[str, int]:
+    """What one run takes: a GPU and its share of the cores or, with no GPUs, cores alone."""
+    if device != "cpu" and (with_gpus := [node for node in nodes if node.get("GPU")]):
+        return {"num_gpus": 1, "num_cpus": int(min(node.get("CPU", 0) // node["GPU"] for node in with_gpus))}
+    return {"num_cpus": int(min([_MOST_CORES_A_RUN, *(max(1, node["CPU"]) for node in nodes if node.get("CPU"))]))}
+
+
+def _work(
+    root: Path, plugins: Sequence[Path], spec: ModelSpec, settings: TrainingSettings, data: RunData
+) -> Run | Failure:
+    workspace = Workspace(root)
+    if not workspace.exists():
+        return Failure(f"{socket.gethostname()} has no workspace at {root}. Mount it at that path on every machine.")
+    for path in plugins:
+        load_plugin(path)
+    return attempt(workspace, spec, settings, data)

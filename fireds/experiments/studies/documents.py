@@ -1,0 +1,63 @@
+"""A study as Markdown and as LaTeX. Users' text stays text in both."""
+
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+
+from fireds.experiments.studies.wording import TICK
+from fireds.present.tables import escape_markdown, printable, to_markdown
+
+_LATEX_SIGNS = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    # After a line break, LaTeX would take these for the break's own options.
+    | {"[": "{[}", "]": "{]}", "*": "{*}"}
+    | {"±": r"$\pm$", "Δ": r"$\Delta$", "α": r"$\alpha$", "β": r"$\beta$", TICK: r"\checkmark{}"}
+)
+_MINUS = re.compile(r"(?<![^\s}])-(?=\d)")
+_NUMBERS = r"[\d\s.,±+\-\[\]]*"
+_PROVENANCE = [
+    *("model", "tested_on", "trained_on", "definition", "run_list", "seed_list", "data_fingerprint"),
+    *("test_fingerprint", "train_device", "train_versions"),
+]
+
+
+def markdown(
+    title: str, shown: pd.DataFrame, notes: Sequence[str], published: pd.DataFrame | None, table: pd.DataFrame
+) -> str:
+    parts = [f"# {escape_markdown(title)}\n", to_markdown(shown), "".join(f"- {escape_markdown(n)}\n" for n in notes)]
+    if published is not None:
+        parts.append(to_markdown(published))
+    return "\n".join([*parts, to_markdown(table.filter(_PROVENANCE))])
+
+
+def latex(title: str, shown: pd.DataFrame, notes: Sequence[str], published: pd.DataFrame | None) -> str:
+    """Table environments for `\\input`."""
+    text = "% Needs \\usepackage{adjustbox,amssymb,booktabs}\n" + _latex_table(title, shown, notes)
+    return text if published is None else text + _latex_table(f"{title}: published figures", published, [])
+
+
+def escape_latex(text: str) -> str:
+    return _MINUS.sub("$-$", printable(text).translate(_LATEX_SIGNS))
+
+
+def _latex_table(caption: str, cells: pd.DataFrame, notes: Sequence[str]) -> str:
+    def alignment(column: pd.Series) -> str:
+        return "c" if column.isin([TICK, ""]).all() else "r" if column.str.fullmatch(_NUMBERS).all() else "l"
+
+    header, *body = (" & ".join(map(escape_latex, row)) + r" \\" for row in [cells.columns, *cells.to_numpy()])
+    lines = [
+        r"\begin{table*}",
+        r"\centering",
+        rf"\caption{{{escape_latex(caption)}}}",
+        r"\begin{adjustbox}{max width=\linewidth}",
+        rf"\begin{{tabular}}{{{''.join(alignment(cells[name]) for name in cells)}}}",
+        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
+        r"\end{tabular}",
+        r"\end{adjustbox}",
+        *[rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {escape_latex(' '.join(notes))}}}"] * bool(notes),
+        r"\end{table*}",
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,150 @@
+"""A study's numbers: a row for each arm in each block, over its seeds."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fireds.experiments.evaluation import Evaluation, evaluate_runs
+from fireds.experiments.runs import Run
+from fireds.experiments.scoring import METRICS
+from fireds.experiments.speed import WARMUP_PASSES, Contender, describe_hardware, time_detectors
+from fireds.experiments.studies.execution import Failure, Outcomes
+from fireds.experiments.studies.manifest import ACCURACIES
+from fireds.experiments.studies.noise import NO_VERDICT, Difference, Sample, difference
+from fireds.experiments.studies.plan import Arm, Block, Plan
+from fireds.experiments.studies.study import Study
+from fireds.models.sizes import sizes_of
+from fireds.workspace.store import Workspace
+
+FINISHED, BASELINE = "finished", "baseline"
+_OF_EACH_SEED = ("run", "seed")
+
+
+@dataclass(frozen=True)
+class Measured:
+    table: pd.DataFrame
+    runs: dict[Arm, list[Run]]  # The finished ones, by seed.
+
+
+def measure(workspace: Workspace, study: Study, plan: Plan, outcomes: Outcomes, timed_images: int) -> Measured:
+    of_arm = {arm: [outcome for job, outcome in outcomes.items() if job.arm is arm] for arm in plan.arms}
+    runs = {arm: [run for run in of_arm[arm] if isinstance(run, Run)] for arm in plan.arms}
+    costs = _costs(study, plan, {arm: each[0] for arm, each in runs.items() if each}, timed_images)
+    rows = []
+    for block in plan.blocks:
+        scored = _evaluate(workspace, study, block, runs)
+        for arm in block.arms:
+            rows.append(
+                _identity(study, block, arm)
+                | _status(of_arm[arm])
+                | _accuracy(scored[arm])
+                | asdict(_difference(study.manifest.metric, block, arm, scored))
+                | {"delta_metric": study.manifest.metric}
+                | costs.get(arm, {})
+                | _published(arm)
+                | _provenance(scored[arm])
+            )
+    # A failed row has fewer columns, so a full one gives their order.
+    columns = list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row))
+    counts = [name for name in columns if any(type(row.get(name)) in (int, np.int64) for row in rows)]
+    table = pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(counts, "Int64") | {"failure": "str"})
+    return Measured(table, runs)
+
+
+def _evaluate(
+    workspace: Workspace, study: Study, block: Block, runs: dict[Arm, list[Run]]
+) -> dict[Arm, list[Evaluation]]:
+    """All at once, so that what one run has seen is left out for every other."""
+    every = [run for arm in block.arms for run in runs[arm]]
+    how: dict[str, Any] = {"keep_seen": block.keep_seen, "device": study.settings.device}
+    scored = iter(evaluate_runs(workspace, every, block.data, study.manifest.score_on, **how) if every else [])
+    return {arm: [next(scored) for _ in runs[arm]] for arm in block.arms}
+
+
+def _identity(study: Study, block: Block, arm: Arm) -> dict[str, Any]:
+    return {
+        "model": arm.entry.label,
+        **block.heading,
+        **({"trained_on": arm.trained_on} if arm.trained_on else {}),
+        **{f"part_{part}": part in arm.entry.spec.part_names for part in study.tick_parts},
+        "study": study.name,
+        "definition": arm.entry.spec.name,
+    }
+
+
+def _status(outcomes: Sequence[Run | Failure]) -> dict[str, Any]:
+    reasons = [outcome.reason for outcome in outcomes if isinstance(outcome, Failure)]
+    finished = len(outcomes) - len(reasons)
+    status = FINISHED if not reasons else f"{len(reasons)} of {len(outcomes)} seeds failed" if finished else "failed"
+    return {"status": status, "seeds": finished, "failure": " ".join(dict.fromkeys(reasons)) or None}
+
+
+def _accuracy(evaluations: Sequence[Evaluation]) -> dict[str, float]:
+    by_seed = pd.DataFrame([_metrics(each.scores.table) for each in evaluations], columns=list(ACCURACIES), dtype=float)
+    means, deviations = by_seed.mean(), by_seed.std()
+    return {
+        key: value for name in ACCURACIES for key, value in ((name, means[name]), (f"{name}_std", deviations[name]))
+    }
+
+
+def _metrics(scores: pd.DataFrame) -> dict[str, float]:
+    overall, *others = scores.to_dict("records")
+    of_classes = {f"{name}_{row['name']}": row[name] for row in others if row["scope"] == "class" for name in METRICS}
+    return {name: overall[name] for name in METRICS} | of_classes
+
+
+def _difference(metric: str, block: Block, arm: Arm, scored: dict[Arm, list[Evaluation]]) -> Difference:
+    if not (block.baseline and scored[block.baseline] and scored[arm]):
+        return Difference(np.nan, verdict=NO_VERDICT)
+    if arm is block.baseline:
+        return Difference(np.nan, verdict=BASELINE)
+
+    def sample(evaluations: list[Evaluation]) -> Sample:
+        values = np.array([each.scores.overall[metric] for each in evaluations], float)
+        return Sample(values, np.array([each.scores.draws[metric] for each in evaluations]))
+
+    return difference(sample(scored[arm]), sample(scored[block.baseline]), scored[arm][0].scores.overall["groups"])
+
+
+def _published(arm: Arm) -> dict[str, float]:
+    """Accuracies as fractions, like the measured ones."""
+    figures = {
+        name: round(value / 100, 8) if name in ACCURACIES else value for name, value in arm.entry.published.items()
+    }
+    return {f"published_{name}": value for name, value in figures.items()}
+
+
+def _provenance(evaluations: Sequence[Evaluation]) -> dict[str, Any]:
+    if not evaluations:
+        return {}
+    overall = evaluations[0].scores.overall
+    columns = {f"test_{name}": int(overall[name]) for name in ("images", "groups", "boxes")}
+    for name, first in evaluations[0].provenance.items():
+        values = [each.provenance[name] for each in evaluations]
+        if name in _OF_EACH_SEED:
+            columns[f"{name}_list"] = ", ".join(map(str, values))
+        else:
+            is_mixed = isinstance(first, str) and name != "settings"  # Seeds may have run on different devices.
+            columns[name] = "; ".join(dict.fromkeys(values)) if is_mixed else first
+    return columns
+
+
+def _costs(study: Study, plan: Plan, runs: dict[Arm, Run], timed_images: int) -> dict[Arm, dict[str, Any]]:
+    """Size and speed at the size trained at. Only a comparison is timed: the other designs repeat one model."""
+    costs = {arm: asdict(sizes_of(run.spec, run.record.settings.imgsz)) for arm, run in runs.items()}
+    if not (runs and timed_images and study.manifest.design == "comparison"):
+        return costs
+    device = study.settings.device
+    detectors = [
+        Contender(run.spec, run.weights, device, run.record.settings.imgsz, square=False).load()
+        for run in runs.values()
+    ]
+    pictures = plan.blocks[0].data.part(study.manifest.score_on).sort_values("id")["path"].head(timed_images).tolist()
+    speeds = time_detectors(detectors, pictures, min(WARMUP_PASSES, timed_images))
+    conditions = {"timed_images": len(pictures)} | describe_hardware(detectors[0].device)
+    for arm, speed, detector in zip(runs, speeds, detectors, strict=True):
+        costs[arm] |= speed | conditions | {"numeric_precision": detector.precision}
+    return costs

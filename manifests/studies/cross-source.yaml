@@ -1,0 +1,3 @@
+title: Training on one source, testing on the others
+design: cross-source
+models: [yolov8n]

@@ -1,0 +1,159 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fireds.curate.ingest import ingest
+from fireds.experiments.data import run_data, store_data
+from fireds.experiments.demo.datasets import write_datasets
+from fireds.experiments.runs import Outcome, list_runs
+from fireds.experiments.scoring import score
+from fireds.experiments.scoring.matching import match
+from fireds.experiments.studies.documents import escape_latex
+from fireds.experiments.studies.figures import precision_at_recalls
+from fireds.experiments.studies.manifest import shipped_studies
+from fireds.experiments.training import plan_run
+from fireds.workspace.store import Workspace
+
+TINY = ("--epochs", 1, "--imgsz", 64)
+BROKEN = "def broken(editor):\n    raise ZeroDivisionError('a slip')\n\nPARTS = {'broken': broken}\n"
+
+
+def found_boxes(data, images, share, seed):
+    """Exact boxes for a share of the truth, and some false ones."""
+    random = np.random.default_rng(seed)
+    boxes = data.boxes[data.boxes["image_id"].isin(images["id"])][["image_id", "label", "x1", "y1", "x2", "y2"]]
+    wrong = boxes.head(3).assign(x1=0.0, y1=0.0, x2=2.0, y2=2.0)
+    found = pd.concat([boxes[random.random(len(boxes)) < share], wrong], ignore_index=True)
+    return found.assign(score=random.uniform(0.3, 1, len(found)))
+
+
+@pytest.fixture
+def simulated(monkeypatch):
+    """Runs without training: a model with CBAM finds every box, and any other one in ten."""
+
+    def train(workspace, spec, settings, data):
+        if (spec.part_names, settings.seed) == (("repulsion",), 1):
+            raise MemoryError("too large")
+        run = plan_run(workspace, spec, settings, data)
+        run.record.outcome = Outcome(weights="best.pt", facts={}, confidence=0.25)
+        store_data(run, data)
+        found = found_boxes(data, data.images, 1 if "cbam" in spec.part_names else 0.1, settings.seed)
+        rows = data.images[["id", "md5"]].merge(found, how="left", left_on="id", right_on="image_id")
+        (folder := run.folder / "predictions" / str(settings.imgsz)).mkdir(parents=True, exist_ok=True)
+        rows.drop(columns=["id", "image_id"]).to_parquet(folder / "all.parquet")
+        (run.folder / "curves.csv").write_text("epoch,loss,map50\n1,2,0.1\n2,1,0.2\n")
+        return run
+
+    monkeypatch.setattr("fireds.experiments.studies.execution.train", train)
+
+
+def test_the_table_has_ticks_spread_verdicts_and_marked_published_figures(cli, curated, simulated, tmp_path):
+    out = tmp_path / "table.parquet"
+    rows = cli("run", "yolo-ar-ablation", "--images", 0, "--out", out, "--format", "json", status=1).rows
+    assert [(row["part_cbam"], row["part_repulsion"], row["seeds"], row["verdict"]) for row in rows] == [
+        (False, False, 3, "baseline"),
+        (True, False, 3, "better"),
+        (False, True, 2, "no verdict"),
+        (True, True, 3, "better"),
+    ]
+    data = run_data(curated)
+    by_seed = [
+        score(data.truth("test"), found_boxes(data, data.images, 1, seed), draws=0).overall["map50"]
+        for seed in range(3)
+    ]
+    assert (rows[1]["map50"], rows[1]["map50_std"]) == pytest.approx((np.mean(by_seed), np.std(by_seed, ddof=1)))
+    assert rows[1]["delta"] == pytest.approx(rows[1]["map50"] - rows[0]["map50"])
+    assert (rows[2]["status"], rows[2]["failure"]) == ("1 of 3 seeds failed", "MemoryError: too large")
+    assert pd.read_parquet(out)["published_map50"].tolist() == [0.88, 0.892, 0.885, 0.916]
+    for suffix in (".md", ".tex"):
+        assert "Published mAP50 (different dataset)" in out.with_suffix(suffix).read_text("utf-8")
+
+
+def test_users_text_stays_text(cli, curated, simulated, write, tmp_path):
+    recipe = write("title: '50% <b>&'\nseeds: 1\nmodels: [{model: yolov8n, name: '=_a|$\\input{x}$'}]")
+    assert cli("run", recipe, "--images", 0, "--out", tmp_path / "t.md", "--format", "csv").out.count("\n'=_a|") == 1
+    assert r"| =\_a\|\$\\input{x}\$ |" in (tmp_path / "t.md").read_text("utf-8")
+    latex = (tmp_path / "t.tex").read_text("utf-8")
+    assert r"=\_a\textbar{}\$\textbackslash{}input\{x\}\$ & " in latex
+    assert r"\caption{50\% \textless{}b\textgreater{}\&}" in latex
+
+
+def test_latex_has_minus_signs_only_in_numbers():
+    assert escape_latex("mAP50-95 -0.4 [-1.2, +0.3]") == "mAP50-95 $-$0.4 {[}$-$1.2, +0.3{]}"
+
+
+def test_the_plotted_curve_is_the_one_that_was_scored(curated):
+    data = run_data(curated)
+    truth, found = data.truth("train"), found_boxes(data, data.part("train"), 0.7, 0)
+    curve = precision_at_recalls(match(truth, found)["all"].within(np.ones(len(truth.images), bool), 0))
+    assert curve.mean() == pytest.approx(score(truth, found, draws=0).table.set_index("name").at["fire", "map50"])
+
+
+def test_a_real_study_reuses_runs_and_goes_on_past_a_failure(cli, trained, write):
+    (earlier,) = list_runs(trained)
+    written = earlier.weights.stat().st_mtime_ns
+    recipe, plugin = write("models: [yolov8n, yolo-ar]\nseeds: 1"), write(BROKEN, "my.py")
+    added = ("--plugin", plugin, "--add-model", "yolov8n+broken")
+    outcome = cli("run", recipe, *TINY, *added, "--images", 2, "--format", "json", status=1)
+    first, reused, failed = outcome.rows
+    assert (reused["run_list"], earlier.weights.stat().st_mtime_ns) == (earlier.id, written)
+    assert (first["status"], reused["verdict"], failed["status"], failed["map50"]) == (
+        "finished",
+        "no verdict",
+        "failed",
+        None,
+    )
+    assert "a slip" in failed["failure"]
+    assert first["fps"] > 0
+    assert first["test_fingerprint"] == reused["test_fingerprint"]
+    (table,) = (trained.root / "results").glob("*.md")
+    assert "Shrunk: epochs 1, imgsz 64, where the study has epochs 200, imgsz 640." in table.read_text("utf-8")
+    assert len(list(table.parent.glob(f"{table.stem}-*.png"))) == 3
+
+
+def test_a_dry_run_lists_what_is_left_and_changes_nothing(cli, trained, write):
+    def files():
+        return {path: path.stat().st_mtime_ns for path in trained.root.rglob("*") if path.suffix not in ("", ".lock")}
+
+    before = files()
+    recipe = write("models: [yolo-ar]\nseeds: 2\ndedupe: {ssim: 0.6}")
+    done, left = cli("run", recipe, *TINY, "--dry-run", "--format", "json").rows
+    assert (done["state"], done["estimated_minutes"], left["state"], left["seed"]) == ("finished", 0, "to train", 1)
+    assert left["estimated_minutes"] > 0
+    assert files() == before
+
+
+def test_a_dry_run_needs_no_data(cli, workspace):
+    assert len(cli("run", "yolo-ar-ablation", "--dry-run", "--format", "json").rows) == 12
+    assert not workspace.root.exists()
+
+
+def test_a_recipe_goes_from_ingest_to_its_table(cli, datasets, simulated, write, tmp_path):
+    shutil.copytree(datasets.dfire, tmp_path / "data" / "one")
+    recipe = write(
+        "sources: [{path: data\\one, name: mine}]\ndedupe: {ssim: 0.7}\nsplit: {ratios: 4:1, seed: 5}\n"
+        "models: [yolov8n]\nseeds: 1\nsettings: {epochs: 7}"
+    )
+    (row,) = cli("run", recipe, "--images", 0, "--format", "json").rows
+    assert (row["split_settings"], row["epochs"]) == ("ratios 80/0/20, seed 5", 7)
+    images = pd.DataFrame(cli("show", "images", "--format", "json").rows)
+    assert (set(images["source"]), images["split"].eq("test").sum()) == ({"mine"}, row["test_images"])
+
+
+@pytest.fixture(scope="module")
+def demo_root(tmp_path_factory):
+    data, workspace = write_datasets(tmp_path_factory.mktemp("demo"), 30), Workspace(tmp_path_factory.mktemp("studies"))
+    ingest(workspace, data.dfire, source="dfire")
+    ingest(workspace, data.fasdd, source="fasdd")
+    return workspace.root
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", shipped_studies())
+def test_every_study_runs_through_on_demo_data(cli, demo_root, name):
+    rows = cli("run", name, *TINY, "--seeds", 1, "--images", 1, "--workspace", demo_root, "--format", "json").rows
+    assert all(row["status"] == "finished" and 0 <= row["map50"] <= 1 for row in rows)
+    assert list(Path(demo_root, "results").glob(f"{name}-2*.tex"))
