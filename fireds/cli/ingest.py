@@ -40,6 +40,13 @@ def ingest(
     label_format: Annotated[
         str | None, typer.Option(metavar="yolo|voc|coco|labelme|cvat", help="Which to read, where there are several.")
     ] = None,
+    reviewed: Annotated[
+        bool | None,
+        typer.Option(
+            "--reviewed/--model-labelled",
+            help="A person has checked the labels from `predict`; or a model of another tool made them.",
+        ),
+    ] = None,
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
 ) -> None:
     """Add datasets, archives, photos or videos, or pick up their changes.
@@ -59,6 +66,7 @@ def ingest(
         fps=fps,
         group_by=group_by,
         label_format=label_format,
+        reviewed=reviewed,
         ask=_ask if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() else None,
     )
     say(result.describe())

@@ -82,6 +82,8 @@ def show(
     summary = (
         f"{subject.capitalize()}: {len(rows):,}" + f" of {len(everything):,}" * (len(rows) < len(everything)) + "."
     )
+    if "model_labelled" in rows and (guessed := rows["model_labelled"].sum()):
+        summary += f" {guessed:,} are model-labelled."
     if everything.empty and subject in _FILLED_BY:
         summary += f" They come from: {_FILLED_BY[subject]}"
     elif on_screen and not columns:
@@ -110,6 +112,8 @@ def stats(
         f"{source} does not label {' or '.join(labels)}: there it is unknown, not absent."
         for source, labels in result.unknown_classes.items()
     ]
+    if guessed := result.table["model_labelled"].iloc[-1]:
+        lines.append(f"{guessed:,} images are model-labelled, and stay out of val and test until they are reviewed.")
     if result.findings:
         kinds = ", ".join(f"{number:,} {kind}" for kind, number in result.findings.items())
         lines.append(f"Findings: {kinds}. List them with: fireds show findings")

@@ -1,5 +1,6 @@
 """`convert`: a dataset's labels in another format, with no workspace and the class names as they are."""
 
+import hashlib
 import shutil
 import tempfile
 from collections import defaultdict
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fireds.curate.known_datasets import recognise
-from fireds.curate.output.card import CARD_NAME, UNLABELLED_SECTION, opening, quoted
+from fireds.curate.output.card import CARD_NAME, UNLABELLED_SECTION, model_labelled_section, opening, quoted
 from fireds.curate.output.folder import OutputFolder, replacing, require_replaceable
 from fireds.curate.output.pictures import reencode
 from fireds.errors import UserError
@@ -19,6 +20,7 @@ from fireds.formats.dataset import UNLABELLED, UNSPLIT, Box, Dataset, Entry, Fin
 from fireds.formats.files import without_cycle_collection
 from fireds.formats.folders import name_of
 from fireds.formats.labelme import embedded_picture
+from fireds.formats.marks import MARK_NAME, mark_file
 from fireds.formats.reading import read_dataset
 from fireds.formats.writing import WRITERS, unique_stems
 from fireds.media.archives import ARCHIVE_SUFFIXES, unpack
@@ -177,6 +179,9 @@ def _write(
     findings = list(dict.fromkeys(dataset.findings))
     sections = [opening(to, classes, samples)]
     sections.append(f"Licence and credit: {', '.join(map(quoted, credits)) or 'not stated in the source'}.\n")
+    if guessed := _model_labelled(dataset, images, samples):
+        folder.write(MARK_NAME, mark_file(guessed))
+        sections.append(model_labelled_section(len(guessed)))
     if findings:
         folder.write(FINDINGS_NAME, "".join(f"{finding}\n" for finding in findings).encode(errors="replace"))
         sections.append(f"`{FINDINGS_NAME}` lists what was repaired or left out: {len(findings):,} in all.\n")
@@ -185,6 +190,18 @@ def _write(
     folder.write(CARD_NAME, "\n".join(sections).encode())
     boxes, negatives = sum(len(sample.boxes) for sample in samples), sum(not sample.boxes for sample in samples)
     return ConvertResult(out, dataset.formats, classes, len(samples), boxes, negatives, unlabelled, findings)
+
+
+def _model_labelled(dataset: Dataset, images: list[_Image], samples: list[Sample]) -> list[tuple[Sample, str]]:
+    """With the MD5 of each one's file, if that is there."""
+    guessed = []
+    for sample in samples if dataset.marks else ():
+        path = images[sample.id - 1].entry.path
+        file = dataset.root / path
+        md5 = hashlib.md5(file.read_bytes(), usedforsecurity=False).hexdigest() if dataset.images else ""
+        if any(mark.covers(path, md5) for mark in dataset.marks):
+            guessed.append((sample, md5))
+    return guessed
 
 
 def _stems(images: Sequence[_Image]) -> list[str]:

@@ -17,6 +17,7 @@ from fireds.curate.output.pictures import reencode, shrunk_size
 from fireds.curate.splits import ensure_split
 from fireds.errors import UserError
 from fireds.formats.dataset import UNLABELLED, UNSPLIT, Box, LabelFormat, Sample
+from fireds.formats.marks import MARK_NAME, mark_file
 from fireds.formats.writing import WRITERS, Writer, unique_stems
 from fireds.media.images import can_copy
 from fireds.progress import log, map_on_all_cores
@@ -47,6 +48,7 @@ class _Job(NamedTuple):
     width: int
     height: int
     label_state: str
+    model_labelled: bool
     part: str  # "" for the splits, or the folder of a dataset of its own.
     split: str
     stem: str
@@ -142,10 +144,14 @@ def _write(
     boxes_of = defaultdict(list)
     for image_id, *box in zip(*(boxes[column].tolist() for column in ("image_id", *Box._fields)), strict=True):
         boxes_of[image_id].append(Box(*box))
-    parts = defaultdict(list)
+    parts, guessed = defaultdict(list), defaultdict(list)
     for job, path in zip(jobs, paths, strict=True):
         if job.label_state != "unlabelled":
             parts[job.part].append(_sample(job, path.rpartition("/")[2], boxes_of, resize))
+        if job.model_labelled:
+            guessed[job.part].append((parts[job.part][-1], job.md5))
+    for part, pairs in guessed.items():
+        folder.write(part + MARK_NAME, mark_file(pairs))
     for part, samples in parts.items():
         for path, content in writer.label_files(samples, CLASSES):
             folder.write(part + path, content)

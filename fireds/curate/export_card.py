@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from fireds.curate.output.card import UNLABELLED_SECTION, opening, quoted, table
+from fireds.curate.output.card import UNLABELLED_SECTION, model_labelled_section, opening, quoted, table
 from fireds.formats.dataset import LabelFormat, Sample
 from fireds.workspace.schemas import CLASSES
 
@@ -43,6 +43,8 @@ def export_card(
     sections.append(
         "## Dropped images\n\n" + (f"{where}\n\n{table(['Reason', 'Images'], rows)}" if rows else "None.\n")
     )
+    if guessed := int(exported["model_labelled"].sum()):
+        sections.append(model_labelled_section(guessed))
     to_label = images["label_state"].eq("unlabelled") & ~is_dropped
     if to_label[exported.index].any():
         sections.append(UNLABELLED_SECTION)

@@ -1,7 +1,8 @@
 """Excluding images, and bringing them back. Neither touches a file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -10,13 +11,13 @@ from fireds.curate.queries import named, satisfying
 from fireds.errors import UserError
 from fireds.workspace.catalog import all_boxes, all_images, content_of
 from fireds.workspace.columns import among
-from fireds.workspace.schemas import SELECTION
+from fireds.workspace.schemas import DECISION_TURNS, IMAGES, SELECTION
 from fireds.workspace.store import Change, Snapshot, Workspace
 
 IMAGE_COLUMNS = [
     *("id", "source", "path", "relative_path", "width", "height", "md5", "label_state", "content", "boxes"),
     *("official_split", "group", "group_size", "picture", "edited", "kept", "duplicate_of", "excluded", "reason"),
-    *("split", "sequence", "seconds", "original_id", "cluster", "phash"),
+    *("split", "sequence", "seconds", "original_id", "cluster", "phash", "model_labelled"),
 ]
 
 
@@ -38,6 +39,14 @@ class SelectionResult:
     duplicates: int  # Excluding: dropped copies that now stand in. Restoring: matches that stay dropped as copies.
 
 
+class Decision(NamedTuple):
+    kind: str | None  # exclude, keep or neither.
+    turn: int  # Rises whenever the image is excluded, restored or reviewed, even to no effect.
+
+
+UNDECIDED = Decision(None, 0)
+
+
 def image_details(snapshot: Snapshot) -> pd.DataFrame:
     """Every image, with the columns that queries can use."""
     images, boxes = all_images(snapshot), all_boxes(snapshot)
@@ -54,6 +63,7 @@ def exclude(workspace: Workspace, choice: Choice, reason: str = "excluded by the
         images, chosen, _ = _choose(workspace, choice)
         with workspace.change() as change:
             _decide(change, images.loc[chosen, "id"], "exclude", reason)
+            _take_turn(change, images.loc[chosen, "id"])
     standing_in = ~chosen & ~images["excluded"] & among(images["duplicate_of"], images.loc[chosen, "id"])
     return SelectionResult(int(chosen.sum()), int((chosen & ~images["excluded"]).sum()), int(standing_in.sum()))
 
@@ -68,11 +78,37 @@ def restore(
         forced = (dropped | (chosen & images["excluded"] & images["duplicate_of"].notna())) & (exact | duplicates)
         readmitted = chosen & images["excluded"]
         with workspace.change() as change:
-            selection = change.read(SELECTION)
-            change.write(SELECTION, selection[~among(selection["image_id"], images.loc[readmitted, "id"])])
+            _decide(change, images.loc[readmitted, "id"], None, reason)
             _decide(change, images.loc[forced, "id"], "keep", reason)
+            _take_turn(change, images.loc[chosen, "id"])
     still_dropped = chosen & ~forced & images["duplicate_of"].notna()
     return SelectionResult(int(chosen.sum()), int((forced | readmitted).sum()), int(still_dropped.sum()))
+
+
+def decisions(snapshot: Snapshot) -> dict[str, Decision]:
+    """By image id. Every other image is UNDECIDED."""
+    kinds = dict(snapshot.read(SELECTION, ["image_id", "decision"]).to_numpy())
+    turns = dict(snapshot.read(DECISION_TURNS).to_numpy())
+    return {image_id: Decision(kinds.get(image_id), turns.get(image_id, 0)) for image_id in kinds | turns}
+
+
+def review(workspace: Workspace, edits: Mapping[str, tuple[Decision, str | None]]) -> dict[str, Decision]:
+    """Takes decisions made in the app: for each image, the one that the reviewer saw and the kind that they chose.
+
+    An image that has been decided on since is left alone. Returns the decisions taken.
+    """
+    with workspace.change() as change:
+        current, known = decisions(change), set(change.read(IMAGES, ["id"])["id"].tolist())
+        chosen = {
+            image_id: kind
+            for image_id, (seen, kind) in edits.items()
+            if image_id in known and current.get(image_id, UNDECIDED) == seen
+        }
+        for kind in set(chosen.values()):
+            ids = pd.Series([image_id for image_id in chosen if chosen[image_id] == kind])
+            _decide(change, ids, kind, f"tagged {kind} in the app")
+        turn = _take_turn(change, pd.Series(list(chosen), dtype="str"))
+    return {image_id: Decision(kind, turn) for image_id, kind in chosen.items()}
 
 
 def _choose(workspace: Workspace, choice: Choice) -> tuple[pd.DataFrame, pd.Series, pd.Series]:
@@ -100,7 +136,15 @@ def _choose(workspace: Workspace, choice: Choice) -> tuple[pd.DataFrame, pd.Seri
     return images, ~chosen if choice.others else chosen, exact
 
 
-def _decide(change: Change, ids: pd.Series, decision: str, reason: str) -> None:
+def _decide(change: Change, ids: pd.Series, decision: str | None, reason: str) -> None:
     earlier = change.read(SELECTION)
-    new = pd.DataFrame({"image_id": ids, "decision": decision, "reason": reason})
+    new = pd.DataFrame({"image_id": ids, "decision": decision, "reason": reason}).dropna(subset="decision")
     change.write(SELECTION, pd.concat([earlier[~among(earlier["image_id"], ids)], new]).sort_values("image_id"))
+
+
+def _take_turn(change: Change, ids: pd.Series) -> int:
+    earlier = change.read(DECISION_TURNS)
+    turn = int(earlier["turn"].to_numpy().max(initial=0)) + 1
+    rows = pd.concat([earlier[~among(earlier["image_id"], ids)], pd.DataFrame({"image_id": ids, "turn": turn})])
+    change.write(DECISION_TURNS, rows.sort_values("image_id"))
+    return turn

@@ -88,6 +88,7 @@ def official_data(snapshot: Snapshot) -> RunData:
     """The splits that the sources came with: dropped duplicates too, each with its own source's labels."""
     images = all_images(snapshot)
     usable = images["label_state"].ne("unlabelled") & images["decision"].ne("exclude")
+    usable &= ~images["model_labelled"] | images["official_split"].eq("train")
     split = SplitFacts(key="official", description="official", is_adopted=True)
     return _data(snapshot, images.assign(split=images["official_split"].where(usable)), split)
 

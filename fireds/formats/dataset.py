@@ -5,13 +5,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from fireds.formats.marks import Mark
 
 # The folders of an export for images that are in no split, and for those that have no labels.
 UNSPLIT = "unsplit"
 UNLABELLED = "unlabelled"
 # In a folder that fireds wrote. Two lines of JSON: facts about the dataset, then each file's size and time.
 EXPORT_RECORD = ".fireds-export"
+# In a folder of pictures that fireds drew on, which are no part of a dataset around them.
+DRAWINGS_RECORD = ".fireds-drawings"
 
 
 class LabelFormat(StrEnum):
@@ -112,6 +117,8 @@ class Dataset:
     class_names: list[str] = field(default_factory=list)
     # In an export of ours: the declared classes that some of its sources did not label.
     unknown_classes: list[str] = field(default_factory=list)
+    # Which labels a model made.
+    marks: list["Mark"] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     # What the user should be told about choices that were made for them.
     notices: list[str] = field(default_factory=list)

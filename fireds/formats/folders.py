@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from fireds.formats.dataset import EXPORT_RECORD, Finding
+from fireds.formats.dataset import DRAWINGS_RECORD, EXPORT_RECORD, Finding
+from fireds.formats.marks import MARK_NAME
 
 _KINDS = {
     "image": "jpg jpeg jpe jfif mpo png webp tif tiff bmp gif heic heif avif jp2 ppm pgm",
@@ -38,7 +39,7 @@ _YEAR = re.compile(r"20\d\d")
 
 @dataclass
 class Listing:
-    # By kind: those of _KINDS, and "other".
+    # By kind: those of _KINDS, "mark" and "other".
     files: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     findings: list[Finding] = field(default_factory=list)
     # Folders below the root that fireds exported.
@@ -66,6 +67,8 @@ def list_files(root: Path, folders: Iterable[str] | None = None) -> Listing:
             continue
         if folder and "workspace.json" in entries and entries.keys() & {"tables", "workspace.lock"}:
             continue
+        if folder and DRAWINGS_RECORD in entries:
+            continue
         if folder and EXPORT_RECORD in entries:
             listing.exports.append(folder)
         for path, entry in reversed(_add_files(listing, folder, entries)):
@@ -79,19 +82,25 @@ def _add_files(listing: Listing, folder: str, entries: dict[str, os.DirEntry]) -
     subfolders = []
     prefix = f"{folder}/" if folder else ""
     for name in sorted(entries):
-        entry, lowered, path = entries[name], name.lower(), prefix + name
+        entry, path = entries[name], prefix + name
         if is_clutter(name):
             continue
         if not name.isascii() and (shown := path.encode(errors="replace").decode()) != path:
             listing.findings.append(Finding(shown, None, "unreadable-name", "The name is not UTF-8; rename it."))
         elif os.path.isfile(entry) if entry.is_symlink() else entry.is_file():  # noqa: PTH113
-            stem, _, suffix = lowered.rpartition(".")
-            listing.files[_KIND_OF_SUFFIX.get(suffix, "other") if stem else "other"].append(path)
+            listing.files[kind_of(name)].append(path)
         elif not os.path.isdir(entry):  # noqa: PTH112
             listing.findings.append(Finding(path, None, "unreadable-file", "It is a broken link or a special file."))
         elif not name.startswith("."):
             subfolders.append((path, entry))
     return subfolders
+
+
+def kind_of(name: str) -> str:
+    if (lowered := name.lower()) == MARK_NAME:
+        return "mark"
+    stem, _, suffix = lowered.rpartition(".")
+    return _KIND_OF_SUFFIX.get(suffix, "other") if stem else "other"
 
 
 def is_clutter(name: str) -> bool:

@@ -24,6 +24,7 @@ from fireds.formats.folders import (
     stem_of,
 )
 from fireds.formats.gathering import LabelFiles
+from fireds.formats.marks import read_marks
 from fireds.formats.pairing import ImageIndex
 
 _MAY_HOLD_LABELS = re.compile(r"(annot|label|box).*\.(csv|tsv|txt|jsonl|mat)$|\.tfrecord$", re.IGNORECASE)
@@ -76,6 +77,7 @@ def read_dataset(
     if not used and (unread := next(filter(_MAY_HOLD_LABELS.search, dataset.other_files), None)):
         dataset.notices.append(f"If {unread} holds labels, they are not YOLO, VOC, COCO, LabelMe or CVAT: not read.")
     dataset.unknown_classes = _unknown_classes(root)
+    dataset.marks = read_marks(root, listing.files["mark"])
     dataset.notices = list(dict.fromkeys(dataset.notices))
     return dataset
 
@@ -227,7 +229,8 @@ def _listing_for_document(file: Path) -> tuple[Path, Listing]:
     """The images around one label file, which is the only one read."""
     root = file.parent.parent if is_role(file.parent.name) else file.parent
     listing = Listing()
-    listing.files["image"] = list_files(root).files["image"]
+    around = list_files(root).files
+    listing.files.update(image=around["image"], mark=around["mark"])
     listing.files[file.suffix.lower()[1:]] = [file.relative_to(root).as_posix()]
     return root, listing
 

@@ -82,5 +82,6 @@ def _counts(images: pd.DataFrame, boxes: pd.DataFrame) -> pd.DataFrame:
         },
         **{name: ingested & images["split"].eq(name) for name in SPLITS},
         "augmented": ~ingested & images["kept"],
+        "model_labelled": ingested & images["model_labelled"],
     }
     return pd.DataFrame(columns).astype(int)

@@ -24,7 +24,9 @@ def images_view(workspace: Workspace) -> pd.DataFrame:
 def boxes_view(workspace: Workspace) -> pd.DataFrame:
     """In pixels of the upright image."""
     snapshot = workspace.snapshot()
-    images = all_images(snapshot)[["id", "source", "kept", "split", "path"]].rename(columns={"id": "image_id"})
+    images = all_images(snapshot)[["id", "source", "kept", "split", "path", "model_labelled"]].rename(
+        columns={"id": "image_id"}
+    )
     return all_boxes(snapshot).merge(images, on="image_id")
 
 

@@ -29,6 +29,7 @@ def curated_images(snapshot: Snapshot) -> pd.DataFrame:
     images["cluster"] = images["cluster"].fillna(images["group"])
     images["picture"] = images["picture"].fillna(images["id"])
     images["edited"] = images["edited"].eq(True)
+    images["model_labelled"] = images["model_labelled"].eq(True)
 
     excluded = images["decision"].eq("exclude")
     # Until `dedupe` runs again, an image stands in for a kept copy that has since been removed or excluded.
@@ -47,6 +48,9 @@ def all_images(snapshot: Snapshot, split_key: str | None = None) -> pd.DataFrame
     images = curated_images(snapshot)
     assignments = snapshot.read(ASSIGNMENTS.named(split_key or snapshot.state.get("current_split", "")))
     assigned = assignments.set_index("image_id").reindex(images["id"]).set_axis(images.index)
+    # The split may be older than the labels.
+    unfit = images["model_labelled"] & assigned["split"].isin(["val", "test"])
+    assigned.loc[unfit, ["split", "reason"]] = [None, "model-labelled since the split"]
     set_aside = images["kept"] & assigned["split"].isna() & assigned["reason"].notna()
     images.loc[set_aside, "kept"] = False
     images.loc[set_aside, "reason"] = assigned["reason"]
@@ -71,7 +75,7 @@ def content_of(images: pd.DataFrame, boxes: pd.DataFrame) -> pd.Series:
 
 def _augmented_copies(snapshot: Snapshot, originals: pd.DataFrame) -> pd.DataFrame:
     """A copy is in train while its original is, and otherwise in no split."""
-    inherited = originals[["id", "source", "label_state", "group", "cluster", "picture", "split"]]
+    inherited = originals[["id", "source", "label_state", "model_labelled", "group", "cluster", "picture", "split"]]
     copies = snapshot.read(AUGMENTED).merge(inherited.rename(columns={"id": "original_id"}), on="original_id")
     in_train = copies["split"].eq("train")
     return copies.assign(

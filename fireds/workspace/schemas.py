@@ -55,6 +55,7 @@ IMAGES = _table(
     official_split=_TEXT,
     sequence=_TEXT,  # Images with the same value, in any source, are frames of one recording.
     seconds=_REAL,  # Where in its video a frame was taken.
+    model_labelled=_FLAG,  # Its labels are a model's, and no person has reviewed them.
 )
 
 BOXES = _table("boxes", image_id=_TEXT, label=_TEXT, x1=_REAL, y1=_REAL, x2=_REAL, y2=_REAL)
@@ -79,6 +80,9 @@ PAIRS = _table("pairs", image_a=_TEXT, image_b=_TEXT, score=_REAL, ssim=_REAL, t
 LINKS = _table("links", md5_a=_TEXT, md5_b=_TEXT)
 
 SELECTION = _table("selection", image_id=_TEXT, decision=_TEXT, reason=_TEXT)  # decision: exclude or keep.
+
+# When each image was last decided on, by a count, so that an older tag in the app cannot undo a command.
+DECISION_TURNS = _table("decision_turns", image_id=_TEXT, turn=_INTEGER)
 
 # Stored as ASSIGNMENTS.named(key); the state's "current_split" holds the key in use.
 # A row with a split puts its image there, even a dropped one. A row with a reason and no split sets its image aside.

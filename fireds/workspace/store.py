@@ -54,9 +54,13 @@ class Snapshot:
             return table.schema.empty_table().select(columns or table.schema.names)
         try:
             file = pq.ParquetFile(self._contents[table.name], page_checksum_verification=True)
-            return file.read(columns)
+            rows = file.read(columns)
         except (pa.ArrowException, OSError) as error:
             raise _damaged(self.root, f"{self._files[table.name]}: {error}") from error
+        for name in columns or table.schema.names:
+            if name not in rows.column_names:  # It was added after the file was written.
+                rows = rows.append_column(name, pa.nulls(len(rows), table.schema.field(name).type))
+        return rows
 
     def fingerprint(self, *tables: Table) -> str:
         """Changes when any of the tables does, so that a stage can tell that its input has changed."""

@@ -28,6 +28,7 @@ def ranked(snapshot: Snapshot, images: pd.DataFrame, gallery: Gallery, prefer: S
     )
     merits = [
         ~images["excluded"],
+        labelled & ~images["model_labelled"],
         images["classes"].map(len),
         images["source"].map({name: len(prefer) - place for place, name in enumerate(prefer)}).fillna(0),
         ~images["edited"],

@@ -37,16 +37,19 @@ def ingest(
     fps: float | None = None,
     group_by: str | None = None,
     label_format: str | None = None,
+    reviewed: bool | None = None,
     ask: Ask | None = None,
 ) -> IngestResult:
     """Adds folders, archives, photos and videos, or with no paths brings the stored sources up to date.
 
     An option that is not given keeps its stored value. Without `ask`, an ambiguous class name is an error.
+    `reviewed` overrides what the files say: True if a person has checked the labels, False if they are a model's.
     """
     if source is not None and not (source.strip() and source.isprintable()):
         raise UserError(f"{source!a} cannot be a source's name. Give --source some printable text.")
     class_map = {name: _choice(f"The class for {name}", to, TARGETS) for name, to in (class_map or {}).items()}
     options = _checked_options(classes, unlabelled, fps, group_by, label_format)
+    options |= {} if reviewed is None else {"reviewed": reviewed}
     stated = labels is not None and {_choice("Each of --labels", label, CLASSES) for label in labels or [""]}
     origins = origins_of([paths] if isinstance(paths, Path | str) else paths, workspace.root)
     if origins:

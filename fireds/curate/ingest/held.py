@@ -38,8 +38,7 @@ def frames(workspace_root: Path, video: Path, name: str, prefix: str, fps: float
         (folder / place.parent).mkdir(parents=True, exist_ok=True)
         try:
             for frame in track(sample_frames(video, fps), f"Taking frames from {video.name}"):
-                # Frames keep this name through an export, so it must tell two videos called clip.mp4 apart.
-                path = place.with_name(f"{place.stem[:60]}_{md5[:6]}_{place.suffix[1:].lower()}-{frame.number:06}.jpg")
+                path = place.with_name(frame_name(place.stem, place.suffix, md5, frame.number))
                 (folder / path).write_bytes(encode_jpeg(frame.picture))
                 record["frames"][str(path)] = frame.seconds
         except UnreadableVideoError as error:
@@ -47,6 +46,11 @@ def frames(workspace_root: Path, video: Path, name: str, prefix: str, fps: float
         return record
 
     return _hold(workspace_root, [video], ["frames", name, prefix, fps], extract)
+
+
+def frame_name(video_stem: str, video_suffix: str, video_md5: str, number: int) -> str:
+    """Frames keep this name through an export, so it must tell two videos called clip.mp4 apart."""
+    return f"{video_stem[:60]}_{video_md5[:6]}_{video_suffix[1:].lower()}-{number:06}.jpg"
 
 
 def embedded_pictures(

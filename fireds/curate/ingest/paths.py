@@ -146,6 +146,7 @@ def _add(source: Source, new: Origin) -> None:
         # Class numbers and formats are facts of one folder; the other options belong to the source.
         latest = source.origins[-1].options
         new.options = replace(latest, classes=None, label_format=None, class_map=dict(latest.class_map))
+        new.options.reviewed, new.options.reviewed_marks = None, []
         new.prefix = _first_free([Path(new.path).name], {old.prefix[:-2] for old in source.origins}) + "//"
     source.origins.append(new)
 

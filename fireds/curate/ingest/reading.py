@@ -61,6 +61,8 @@ def _read(source: Source, origin: Origin, workspace_root: Path) -> Found:
             label_format=LabelFormat(options.label_format) if options.label_format else None,
             only=origin.files or None,
         )
+    if origin.options.reviewed:
+        origin.options.reviewed, origin.options.reviewed_marks = None, [mark.digest for mark in dataset.marks]
     dataset.findings += [Finding(name, None, "archive-member", f"Not unpacked: {why}.") for name, why in left_out]
     archives = [name for name in dataset.other_files if name.lower().endswith(ARCHIVE_SUFFIXES)]
     if origin.kind != "photos":

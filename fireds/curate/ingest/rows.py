@@ -45,6 +45,8 @@ def add_rows(
     without_labels = _rule_for_unlabelled(found)
     findings = list(dataset.findings)
     readable: list[tuple[Picture, Facts, list[Box] | None]] = []
+    marks = [mark for mark in dataset.marks if mark.digest not in origin.options.reviewed_marks]
+    model_labelled = 0
 
     for picture, facts in zip(pictures, scanned, strict=True):
         if isinstance(facts, str):
@@ -55,6 +57,10 @@ def add_rows(
         identity = image_id(source, origin.prefix + picture.path)
         state = "unlabelled" if boxes is None else "positive" if boxes else "negative"
         sequence = _sequence_of(picture, found)
+        by_model = boxes is not None and (
+            origin.options.reviewed is False or any(mark.covers(picture.path, facts.md5) for mark in marks)
+        )
+        model_labelled += by_model
         rows.images.append(
             (
                 identity,
@@ -66,6 +72,7 @@ def add_rows(
                 picture.entry.split,
                 sequence,
                 picture.seconds,
+                by_model,
             )
         )
         rows.boxes += [(identity, *box) for box in boxes or ()]
@@ -89,7 +96,7 @@ def add_rows(
         labels=labelled_classes([*_declared_classes(found), *box_names], origin.options.class_map),
         licences=[text for text in (dataset.licence, *(known.licence for known in found.known)) if text],
         citations=[text for text in (dataset.url, *(known.citation for known in found.known)) if text],
-        counts=_count([boxes for _, _, boxes in readable]),
+        counts=_count([boxes for _, _, boxes in readable]) | {"model-labelled": model_labelled},
         known_counts={
             known.name: _count([boxes for picture, _, boxes in readable if known.file_pattern.fullmatch(picture.path)])
             for known in found.known

@@ -21,6 +21,8 @@ class Options:
     unlabelled: str = "keep"
     fps: float = 1.0
     group_by: str = "none"
+    reviewed: bool | None = None  # False: a model made every label. True only until the files have been read.
+    reviewed_marks: list[str] = field(default_factory=list)  # By digest, so that labels predicted later are not.
 
 
 @dataclass

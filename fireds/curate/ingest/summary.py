@@ -15,6 +15,7 @@ class SourceSummary:
     images: int
     negative: int
     unlabelled: int
+    model_labelled: int
     boxes: dict[str, int]
     findings: dict[str, int]
     comparisons: list[str]  # With the published counts of each dataset that was recognised.
@@ -44,6 +45,11 @@ class SourceSummary:
                 "Unlabelled images stay out of splits and training. "
                 "If those without a label file hold no fire or smoke, add: --unlabelled negative"
             )
+        if self.model_labelled:
+            lines.append(
+                f"{self.model_labelled:,} images are model-labelled, so they stay out of val and test. "
+                "Once a person has checked them all, add: --reviewed"
+            )
         if self.findings:
             lines.append(f"Findings: {_listed(self.findings)}. List them with: fireds show findings")
         return "\n  ".join(lines)
@@ -67,6 +73,7 @@ def summarise(source: Source, changes: dict[str, int] | None) -> SourceSummary:
         images=counts["images"],
         negative=counts["neither"],
         unlabelled=counts["unlabelled"],
+        model_labelled=counts["model-labelled"],
         boxes={label: counts[f"{label} boxes"] for label in CLASSES},
         findings=dict(sum((Counter(reading.findings) for reading in readings), Counter[str]())),
         comparisons=_comparisons(source),

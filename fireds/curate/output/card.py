@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from fireds.formats.dataset import LabelFormat, Sample
+from fireds.formats.marks import MARK_NAME
 
 CARD_NAME = "README.md"
 
@@ -14,6 +15,14 @@ Nobody has said what the images in `unlabelled/` hold, so they have no label fil
 open that folder in LabelMe or LabelImg, save the labels beside the images, and ingest the folder. An image saved with
 no boxes is a negative; one with no label file stays unlabelled.
 """
+
+
+def model_labelled_section(count: int) -> str:
+    return (
+        f"## Model-labelled images\n\nA model made the labels of {count:,} images, and nobody has checked them: "
+        "they are for training or as a start for labelling, never for scoring. "
+        f"`{MARK_NAME}` lists them. Keep it with them.\n"
+    )
 
 
 def opening(label_format: LabelFormat, classes: Sequence[str], samples: Sequence[Sample]) -> str:

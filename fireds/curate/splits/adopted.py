@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fireds.curate.splits.planning import usable_images
+from fireds.curate.splits.planning import set_aside_guesses, usable_images
 from fireds.curate.splits.settings import SplitSettings
 from fireds.errors import UserError
 from fireds.progress import log
@@ -46,7 +46,9 @@ def _adopt(images: pd.DataFrame, splits: pd.Series, name: str) -> pd.DataFrame:
     reasons = pd.Series(index=images.index, dtype="str")
     reasons[splits.isna() & images["label_state"].ne("unlabelled")] = f"not in {name}"
     reasons[splits.notna() & ~images["kept"]] = f"in {name}"
-    return images.assign(split=splits, reason=reasons)
+    images = images.assign(split=splits, reason=reasons)
+    set_aside_guesses(images)
+    return images
 
 
 def write_split_file(path: Path, images: pd.DataFrame) -> None:

@@ -27,9 +27,15 @@ def plan_split(
     images = images.assign(split=pd.Series(dtype="str"), reason=pd.Series(dtype="str"))
     usable = usable_images(images, settings)
     images.loc[images["label_state"].ne("unlabelled") & ~usable, "reason"] = "its source is not in this split"
+    # A model's labels have no say in the dealing, so adding them never changes val or test.
+    guessed = _kept_among(images, usable) & images["model_labelled"]
+    usable &= ~images["model_labelled"]
     if settings.has_given_test:
         usable &= ~_take_given_test(images, usable, settings)
     pool = with_strata(images[_kept_among(images, usable)], settings.stratify)
+    if pool.empty and guessed.any():
+        _train_on_guesses(images, guessed, settings)
+        return Plan(images, pool.assign(part=""), pd.Series(dtype="str"), pool.assign(part="", earlier_part=""), places)
     if pool.empty:
         raise UserError(
             "No labelled image is left to train on: all of them are in the test set or show one of its scenes. "
@@ -47,6 +53,7 @@ def plan_split(
         held_out = "val" if settings.has_given_test else "test"
         splits = splits.eq(str(settings.fold)).map({True: held_out, False: "train"})
     _place(images, splits, pool["spare"])
+    _train_on_guesses(images, guessed, settings)
 
     was = earlier.drop_duplicates("id").set_index("id")["part"]
     moved = pool.assign(earlier_part=pool["id"].map(was)).dropna(subset="earlier_part")
@@ -117,12 +124,31 @@ def _take_given_test(images: pd.DataFrame, usable: pd.Series, settings: SplitSet
     else:
         held_out = usable & images["source"].isin(settings.holdout)
         if empty := set(settings.holdout) - set(images.loc[held_out, "source"].unique()):
-            raise UserError(f"The source {min(empty)!r} has no labelled images to test on. Hold out another.")
+            raise UserError(
+                f"The source {min(empty)!r} has no labelled images to test on (a model's labels do not count). "
+                "Hold out another."
+            )
         test = _kept_among(images, held_out)
         _place(images, pd.Series("test", images.index[test]), _spare_versions(images[test]))
     taken = among(images["group"], images.loc[test, "group"])
     images.loc[usable & taken & ~test, "reason"] = "its scene is in the test set"
     return taken
+
+
+def _train_on_guesses(images: pd.DataFrame, guessed: pd.Series, settings: SplitSettings) -> None:
+    held_out = guessed & images["source"].isin(settings.holdout)
+    images.loc[held_out, "reason"] = "model-labelled, and its source is held out"
+    train = guessed & ~held_out
+    _place(images, pd.Series("train", images.index[train], "str"), pd.Series(False, images.index[train]))
+    set_aside_guesses(images)
+
+
+def set_aside_guesses(images: pd.DataFrame) -> None:
+    """Takes model-labelled images out of val and test, and out of train where their scene is scored."""
+    by_model, scored = images["model_labelled"], images["split"].isin(["val", "test"])
+    images.loc[by_model & scored, ["split", "reason"]] = [None, "model-labelled, so not for val or test"]
+    leaking = by_model & images["split"].notna() & among(images["group"], images.loc[scored & ~by_model, "group"])
+    images.loc[leaking, ["split", "reason"]] = [None, "model-labelled, and its scene is in val or test"]
 
 
 def _place(images: pd.DataFrame, splits: pd.Series, spare: pd.Series) -> None:

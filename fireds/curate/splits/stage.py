@@ -44,6 +44,8 @@ def split(
         plan, merged = _plan_without_leaks(workspace, settings, places.head(0) if fresh else places)
         notes = [f"The check found {merged:,} more same-scene pairs, and their groups were merged."] * bool(merged)
         notes += _moves(plan, settings) + obstacles(plan, settings)
+        if guessed := (plan.images["model_labelled"] & plan.images["split"].notna()).sum():
+            notes.append(f"{guessed:,} model-labelled images are in train, on top of its share; none is ever scored.")
         stored = _store(workspace, settings, plan.images, plan.places, 0.0, make_current)
         return SplitResult(stored, balance_table(plan.images), _set_aside(plan.images), notes)
 

@@ -68,13 +68,13 @@ def run_images(snapshot: Snapshot, key: str) -> pd.DataFrame:
         if not images["split"].eq(name).any():
             raise UserError(
                 f"The split leaves no images for {name}. A run needs labelled images of at least three scenes: "
-                "ingest more, or choose other settings for: fireds split"
+                "ingest more (a model's labels serve only for train), or choose other settings for: fireds split"
             )
     return images
 
 
 def _with_validation(images: pd.DataFrame, boxes: pd.DataFrame, settings: SplitSettings) -> pd.DataFrame:
-    train = images[images["split"].eq("train") & images["original_id"].isna()]
+    train = images[images["split"].eq("train") & images["original_id"].isna() & ~images["model_labelled"]]
     if train.empty:
         return images
     pool = with_strata(train.assign(content=content_of(train, boxes)), settings.stratify)
