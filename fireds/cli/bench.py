@@ -51,6 +51,7 @@ def bench(
     seed: SeedOption = None,
     pretrained: PretrainedOption = None,
     device: DeviceOption = None,
+    runtime: RuntimeOption = "torch",
     plugin: PluginOption = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR|FILE.parquet", help="Where to write. Default: the workspace's results.")
@@ -74,6 +75,7 @@ def bench(
         square=square,
         warmup=warmup,
         device=device or "auto",
+        runtime=runtime,
         out=out,
         epochs=epochs,
         batch=batch,

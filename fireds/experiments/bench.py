@@ -19,9 +19,10 @@ from fireds.experiments.memory import peak_memory_mb
 from fireds.experiments.results import results_path, with_caveats, write_results
 from fireds.experiments.runs import Run, installed_versions, list_runs, versions_text
 from fireds.experiments.scoring import METRICS
-from fireds.experiments.speed import WARMUP_PASSES, Contender, describe_hardware, time_detectors
+from fireds.experiments.speed import WARMUP_PASSES, Contender, describe_hardware, describe_runtime, time_detectors
 from fireds.media.images import ImageSource, encode_jpeg
 from fireds.models.registry import ModelSpec, require_plugins
+from fireds.models.runtimes import EXPORTS_FOLDER, PACKAGES, checked_runtime, device_for
 from fireds.models.training.settings import checked_imgsz
 from fireds.progress import log
 from fireds.workspace.catalog import all_images
@@ -54,6 +55,7 @@ def bench(
     square: bool = False,
     warmup: int = WARMUP_PASSES,
     device: str = "auto",
+    runtime: str = "torch",
     out: Path | None = None,
     **wanted: Any,
 ) -> BenchResult:
@@ -67,6 +69,8 @@ def bench(
     size = checked_imgsz(PROTOCOL_IMGSZ if imgsz is None else imgsz)
     if (images is not None and images < 1) or warmup < 0:
         raise UserError("--images takes a number from 1 up, and --warmup from 0 up.")
+    runtime = checked_runtime(runtime)
+    timing_device = device_for(runtime, device)
     find_device(device)
     specs = list(dict.fromkeys(specs))
     for spec in specs:
@@ -81,11 +85,14 @@ def bench(
         runs = comparable_runs(workspace, specs, **wanted)
     accuracy, accuracy_notes = _accuracy(workspace, list(runs.values()), device)
     pictures, origin = _pictures(workspace, images)
-    contenders = [Contender(spec, runs[spec].weights if spec in runs else None, device, size, square) for spec in specs]
+    how = (timing_device, size, square, runtime, path.parent / EXPORTS_FOLDER)
+    contenders = [Contender(spec, runs[spec].weights if spec in runs else None, *how) for spec in specs]
     detectors = [contender.load() for contender in contenders]
     speeds = time_detectors(detectors, pictures, warmup)
     conditions = {"imgsz": size, "timed_images": len(pictures), "timed_on": origin, "warmup": warmup}
-    conditions |= describe_hardware(detectors[0].device) | {"versions": versions_text(installed_versions())}
+    conditions |= describe_hardware(detectors[0].device) | {
+        "versions": versions_text(installed_versions(*PACKAGES[runtime]))
+    }
 
     rows, status_notes = [], []
     for spec, contender, detector, speed in zip(specs, contenders, detectors, speeds, strict=True):
@@ -98,12 +105,13 @@ def bench(
             | {"peak_memory_mb": peak_memory_mb(contender, pictures[0])}
             | accuracy.get(spec, dict.fromkeys([*METRICS, "accuracy_imgsz"], np.nan))
             | {"padding": "square" if detector.square else "stride", "numeric_precision": detector.precision}
+            | describe_runtime(detector, runtime)
             | conditions
         )
     table = pd.DataFrame(rows)
     counts = [name for name in table.columns if any(isinstance(row.get(name), int | np.integer) for row in rows)]
     table = table.astype(dict.fromkeys(counts, "Int64") | {"trained": bool})
-    notes = [_describe_timing(rows[0]), *status_notes, *accuracy_notes]
+    notes = [_describe_timing(rows), *_describe_exports(rows), *status_notes, *accuracy_notes]
     write_results(
         path, table, "Size, speed and accuracy", with_caveats([*SPEED_COLUMNS, *ACCURACY_COLUMNS], table), notes
     )
@@ -151,10 +159,22 @@ def _status(workspace: Workspace, spec: ModelSpec, is_scored: bool) -> tuple[str
     return "untrained", [f"{spec.name} is untrained: it has no accuracy, and NMS may take longer once it finds boxes."]
 
 
-def _describe_timing(row: dict[str, Any]) -> str:
+def _describe_exports(rows: list[dict[str, Any]]) -> list[str]:
+    notes = [
+        f"{row['model']} is exported to {row['exported']}. In {row['numeric_precision']}"
+        f"{' and padded to a square' * (row['padding'] == 'square')}, its best boxes are within "
+        f"{row['export_score_error']:.4f} of torch's in score and {row['export_box_error']:.2%} in place."
+        for row in rows
+        if "exported" in row
+    ]
+    return notes + ["Accuracy is measured with torch."] * (bool(notes) and any(row["trained"] for row in rows))
+
+
+def _describe_timing(rows: list[dict[str, Any]]) -> str:
+    row, precisions = rows[0], " or ".join(sorted({row["numeric_precision"] for row in rows}))
     return (
         f"Timed end to end (pre-processing, forward pass and NMS) on {row['timed_images']:,} {row['timed_on']} images: "
-        f"batch 1, {row['imgsz']} pixels on the longer side, {row['numeric_precision']}, "
+        f"batch 1, {row['imgsz']} pixels on the longer side, {row['runtime']} in {precisions}, "
         f"{row['warmup']} warm-up passes, "
         f"on {row['device']} ({row['hardware']}, threads: {row['threads']})."
     )

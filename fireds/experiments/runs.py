@@ -201,9 +201,9 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def installed_versions() -> dict[str, str]:
+def installed_versions(*more: str) -> dict[str, str]:
     versions = {"python": python_version()}
-    for package in _PACKAGES:
+    for package in (*_PACKAGES, *more):
         with suppress(metadata.PackageNotFoundError):
             versions[package.partition("-")[0]] = metadata.version(package)
     return versions

@@ -32,14 +32,19 @@ class Contender:
     device: str
     imgsz: int
     square: bool  # Whether to pad every picture to imgsz by imgsz, rather than to the next stride.
+    runtime: str = "torch"
+    exports: Path = Path()  # Where an untrained model's export is kept.
 
     def load(self) -> "Detector":
         from fireds.models.detectors.loading import load_detector, untrained_detector
+        from fireds.models.runtimes.exported import use_runtime
 
         if self.weights:
-            detector = load_detector(self.weights, self.device, self.imgsz)
+            detector = load_detector(self.weights, self.device, self.imgsz, self.runtime)
         else:
             detector = untrained_detector(self.spec, self.device, self.imgsz)
+            if self.runtime != "torch":
+                use_runtime(detector, self.runtime, self.exports, self.spec.name)
         detector.square |= self.square
         return detector
 
@@ -48,15 +53,24 @@ def time_detectors(
     detectors: Sequence["Detector"], images: Sequence[ImageSource], warmup: int = WARMUP_PASSES
 ) -> list[dict[str, float]]:
     """The speed of each. They take turns on every picture, and take turns at going first, so noise falls on all."""
+    precisions = [detector.precision for detector in detectors]
     for image in track(islice(cycle(images), warmup), "Warming up", warmup):
         picture = read_image(image)
         for detector in detectors:
             _time_one(detector, picture)
     seconds = np.zeros((len(detectors), len(images), len(_STAGES)))
+    known: set[tuple[int, tuple[int, int]]] = set()
     for turn, image in enumerate(track(images, "Timing")):
         picture = read_image(image)
+        # The first pass at each shape chooses kernels, records a graph or checks an export; a stream pays that once.
+        for which, detector in enumerate(detectors):
+            if (shape := (which, detector.canvas_of(picture))) not in known:
+                known.add(shape)
+                _time_one(detector, picture)
         for which in np.roll(range(len(detectors)), -turn):
             seconds[which, turn] = _time_one(detectors[which], picture)
+    if precisions != [detector.precision for detector in detectors]:  # An export went over to 32 bits on the way.
+        return time_detectors(detectors, images, warmup)
     return [_summary(1000 * of_detector) for of_detector in seconds]
 
 
@@ -66,6 +80,21 @@ def describe_hardware(device: "torch.device") -> dict[str, object]:
 
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else get_cpu_info()
     return {"device": str(device), "hardware": hardware, "threads": torch.get_num_threads()}
+
+
+def describe_runtime(detector: "Detector", runtime: str) -> dict[str, object]:
+    from fireds.models.runtimes.exported import Exported
+    from fireds.models.runtimes.graphs import Graphed
+
+    step = detector.runtime
+    facts: dict[str, object] = {"runtime": runtime, "cuda_graphs": isinstance(step, Graphed) and step.is_in_use}
+    if isinstance(step, Exported):
+        facts |= {
+            "exported": str(step.path),
+            "export_score_error": step.worst.score,
+            "export_box_error": step.worst.box,
+        }
+    return facts
 
 
 def _time_one(detector: "Detector", picture: np.ndarray) -> np.ndarray:

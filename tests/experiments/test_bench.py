@@ -73,7 +73,7 @@ def test_a_plug_in_trains_from_pretrained_weights_and_is_measured(trained, cli, 
 class Clockwork:
     """Takes 1, `forward` and 3 milliseconds of a pretended clock."""
 
-    now = 0.0
+    now, precision = 0.0, "fp32"
 
     def __init__(self, forward, turns):
         self.milliseconds, self.turns = forward, turns
@@ -88,6 +88,9 @@ class Clockwork:
     def postprocess(self, candidates, batch):
         Clockwork.now += 0.003
 
+    def canvas_of(self, picture):
+        return picture.shape[:2]
+
     def synchronize(self):
         Clockwork.now += vars(self).pop("pending", 0)
 
@@ -100,4 +103,4 @@ def test_stages_are_timed_apart_and_models_take_turns(monkeypatch):
     expected = {"preprocess_ms": 1, "forward_ms": 5, "nms_ms": 3, "latency_p95_ms": 9, "streams_25fps": 4}
     assert {name: quick[name] for name in expected} == pytest.approx(expected)
     assert slow["fps"] == pytest.approx(20)
-    assert [detectors.index(turn) for turn in turns] == [0, 1] * 50 + [0, 1, 1, 0] * 2
+    assert [detectors.index(turn) for turn in turns] == [0, 1] * 51 + [0, 1, 1, 0] * 2

@@ -60,10 +60,6 @@ class Exported:
                 self._detector.precision = self.engine.precision
         self.worst = Difference(*map(max, self.worst, found))
 
-    def forget_checks(self) -> None:
-        """Has the next picture checked, whatever its shape."""
-        self._checked.clear()
-
 
 def use_runtime(detector: Detector, runtime: str, folder: Path, name: str) -> None:
     """Exports the detector into `folder`, unless a good export is there, and makes that its forward step."""
