@@ -1,6 +1,6 @@
 """Two relations between images: the same scene, which must share a split, and redundant, which is dropped."""
 
-from fireds.curate.duplicates.commands import dedupe, ensure_deduplicated, merge_groups
+from fireds.curate.duplicates.commands import dedupe, ensure_deduplicated, is_deduplicated, merge_groups
 from fireds.curate.duplicates.matching import find_matches
 from fireds.curate.duplicates.settings import DedupeSettings, Verdict
 from fireds.curate.duplicates.summary import DedupeSummary
@@ -12,5 +12,6 @@ __all__ = [
     "dedupe",
     "ensure_deduplicated",
     "find_matches",
+    "is_deduplicated",
     "merge_groups",
 ]

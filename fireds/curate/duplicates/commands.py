@@ -20,14 +20,14 @@ def dedupe(workspace: Workspace, settings: DedupeSettings = DedupeSettings()) ->
         sources = change.read(SOURCES, ["name"])["name"].tolist()
         if unknown := [name for name in settings.prefer if name not in sources]:
             raise UserError(f"--prefer names no source: {unknown[0]!r}. The sources are: {', '.join(sources)}.")
-        if not (_is_current(change) and _last_settings(change) == settings):
+        if not (is_deduplicated(change) and _last_settings(change) == settings):
             _store(change, settings)
         return summarise(change)
 
 
 def ensure_deduplicated(workspace: Workspace) -> None:
     """De-duplicates with the last settings, if the images, labels or selection have changed since."""
-    if _is_current(workspace.snapshot()):
+    if is_deduplicated(workspace.snapshot()):
         return
     with workspace.change() as change:
         change.require_images()
@@ -57,7 +57,8 @@ def _input(snapshot: Snapshot) -> str:
     return snapshot.fingerprint(SOURCES, IMAGES, BOXES, SELECTION, LINKS)
 
 
-def _is_current(snapshot: Snapshot) -> bool:
+def is_deduplicated(snapshot: Snapshot) -> bool:
+    """Whether the stored result is of the present images, labels and selection."""
     return snapshot.state.get("dedupe", {}).get("input") == _input(snapshot)
 
 
