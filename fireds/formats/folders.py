@@ -11,8 +11,9 @@ from pathlib import Path
 from fireds.formats.dataset import DRAWINGS_RECORD, EXPORT_RECORD, Finding
 from fireds.formats.marks import MARK_NAME
 
+IMAGE_SUFFIXES = "jpg jpeg jpe jfif mpo png webp tif tiff bmp gif heic heif avif jp2 ppm pgm"
 _KINDS = {
-    "image": "jpg jpeg jpe jfif mpo png webp tif tiff bmp gif heic heif avif jp2 ppm pgm",
+    "image": IMAGE_SUFFIXES,
     "video": "mp4 m4v mov avi mkv webm wmv flv mpg mpeg ts mts m2ts 3gp ogv asf",
     "text": "txt",
     "xml": "xml",

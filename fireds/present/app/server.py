@@ -1,0 +1,80 @@
+"""The app's process. Its argument is the JSON of `Orders`, and it lives until its standard input closes."""
+
+import asyncio
+import atexit
+import mimetypes
+import os
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+
+import orjson
+import psutil
+
+from fireds.present.app.database import LOOPBACK
+
+
+@dataclass(frozen=True)
+class Orders:
+    workspace: str
+    dataset: str
+    titles: list[str]
+    port: int
+    mongod: int | None  # Its process id, if fireds started it.
+
+
+def serve(orders: Orders) -> None:
+    serving = threading.Event()
+    threading.Thread(target=_stand_in_for_fireds, args=(orders, serving), daemon=True).start()
+
+    import fiftyone.core.odm.database as fiftyone_database
+    from fiftyone.server.app import app
+    from fiftyone.server.events import set_port
+    from hypercorn import Config
+    from hypercorn.asyncio import serve as serve_http
+
+    from fireds.formats.folders import IMAGE_SUFFIXES
+    from fireds.present.app.gateway import gateway
+    from fireds.present.app.layout import prepare_dataset
+
+    try:
+        dataset = prepare_dataset(orders.dataset, orders.titles)
+    finally:
+        # On leaving a shared database, FiftyOne would delete the user's non-persistent datasets.
+        atexit.unregister(fiftyone_database._delete_non_persistent_datasets_if_allowed)
+    samples = fiftyone_database.get_db_conn()[dataset._sample_collection_name]
+    # FiftyOne goes by these to tell what is an image.
+    for suffix in IMAGE_SUFFIXES.split():
+        if not mimetypes.guess_type(f"a.{suffix}")[0]:
+            mimetypes.add_type(f"image/{suffix}", f".{suffix}")
+    config = Config()
+    config.bind = [f"{LOOPBACK}:{orders.port}"]
+    set_port(orders.port)
+    serving.set()
+    guarded = gateway(app, orders.dataset, lambda path: samples.find_one({"filepath": path}, {"_id": 1}) is not None)
+    asyncio.run(serve_http(guarded, config))  # type: ignore[arg-type]
+
+
+def _stand_in_for_fireds(orders: Orders, serving: threading.Event) -> None:
+    """If fireds is killed, takes the last tags into the workspace and stops the database."""
+    mongod = psutil.Process(orders.mongod) if orders.mongod else None
+    # Unbuffered, or the lock on `sys.stdin` would abort an exit of the main thread.
+    os.read(sys.stdin.fileno(), 1)
+    try:
+        if serving.is_set():
+            import fiftyone
+
+            from fireds.present.app.review import exchange
+            from fireds.workspace.store import Workspace
+
+            exchange(Workspace(orders.workspace), fiftyone.load_dataset(orders.dataset)._sample_collection)
+    finally:
+        if mongod:
+            with suppress(psutil.Error):
+                mongod.terminate()
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    serve(Orders(**orjson.loads(sys.argv[1])))
