@@ -2,19 +2,25 @@
 
 import hashlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
+from pyarrow import ArrowException
 
 from fireds.curate.duplicates import ensure_deduplicated, find_matches
+from fireds.curate.duplicates.cache import METHOD_VERSION
 from fireds.errors import UserError
 from fireds.progress import log
 from fireds.workspace.catalog import all_images, curated_images
 from fireds.workspace.columns import among
+from fireds.workspace.files import write_atomically
+from fireds.workspace.fingerprints import fingerprint
+from fireds.workspace.schemas import IMAGES, PAIRS
 from fireds.workspace.store import Snapshot, Workspace
 
 _COMPARISONS = ((["val", "test"], "train"), (["test"], "val"))
+_MATCH_COLUMNS = {"image_a": "str", "image_b": "str", "score": "float", "transform": "str", "same_picture": "bool"}
 _LEAK_COLUMNS = [
     *("image_id", "split", "match_id", "match_split", "kind", "score", "transform"),
     *("source", "match_source", "path", "match_path"),
@@ -27,6 +33,7 @@ class CheckResult:
     shares: pd.DataFrame  # By source and split, the share of images that leak from train.
     checked: int  # How many val and test images there are.
     unsplit: int = 0  # Kept, labelled images that came after the split was made.
+    searched: bool = True  # False if it rests on what dedupe stored, and so may lack a few leaks.
 
 
 def check(workspace: Workspace, official: bool = False) -> CheckResult:
@@ -46,7 +53,7 @@ def check(workspace: Workspace, official: bool = False) -> CheckResult:
     images = images[images["original_id"].isna()]
     _require_unchanged(images[images["split"].notna()])
     unsplit = images["kept"] & images["split"].isna() & images["label_state"].ne("unlabelled")
-    return _result(snapshot, images, int(unsplit.sum()))
+    return replace(_result(images, _kept_search(snapshot, images)), unsplit=int(unsplit.sum()))
 
 
 def audit_official(snapshot: Snapshot) -> CheckResult:
@@ -56,12 +63,32 @@ def audit_official(snapshot: Snapshot) -> CheckResult:
         raise UserError("No source came with val or test images. To check a split of your own, run: fireds check")
     if not images["official_split"].eq("train").any():
         log.warning("No source came with train images, so there is little for val and test to leak from.")
-    return _result(snapshot, images.assign(split=images["official_split"]))
+    images = images.assign(split=images["official_split"])
+    return _result(images, _kept_search(snapshot, images))
+
+
+def known_leaks(snapshot: Snapshot, images: pd.DataFrame, may_search: bool) -> CheckResult:
+    """For showing, not for checking: an earlier check's matches are reused if its images and splits were these.
+
+    `images` are all the curated ones, each with its `split`.
+    """
+    with suppress(FileNotFoundError, ArrowException):
+        return _result(images, pd.read_parquet(_matches_file(snapshot, images)))
+    if may_search:
+        return _result(images, _kept_search(snapshot, images))
+    pairs = snapshot.read(PAIRS).assign(same_picture=False)
+    turned = pairs.rename(columns={"image_a": "image_b", "image_b": "image_a"})
+    both_ways = pd.concat([pairs, turned], ignore_index=True).drop(columns="transform")
+    across = [
+        both_ways[among(both_ways["image_a"], queries["id"]) & among(both_ways["image_b"], references["id"])]
+        for queries, references in _sides(images)
+    ]
+    return replace(_result(images, pd.concat(across)), searched=False)
 
 
 def find_leaks(snapshot: Snapshot, images: pd.DataFrame) -> pd.DataFrame:
     """`CheckResult.leaks` for curated images that were given a `split`."""
-    return _closest(_evidence(snapshot, images))
+    return _closest(_evidence(images, _search(snapshot, images)))
 
 
 def leak_rate(images: pd.DataFrame, leaks: pd.DataFrame) -> float:
@@ -71,29 +98,49 @@ def leak_rate(images: pd.DataFrame, leaks: pd.DataFrame) -> float:
     return float(leaking.mean()) if len(scored) else 0.0
 
 
-def _result(snapshot: Snapshot, images: pd.DataFrame, unsplit: int = 0) -> CheckResult:
-    evidence = _evidence(snapshot, images)
+def _result(images: pd.DataFrame, matches: pd.DataFrame) -> CheckResult:
+    evidence = _evidence(images, matches)
     held_out = images[images["split"].isin(["val", "test"])]
-    return CheckResult(_closest(evidence), _shares(held_out, evidence), len(held_out), unsplit)
+    return CheckResult(_closest(evidence), _shares(held_out, evidence), len(held_out))
 
 
-def _evidence(snapshot: Snapshot, images: pd.DataFrame) -> pd.DataFrame:
-    """Pairs across splits: those that the pictures show now, and those that share a group, in each source."""
-    images = images[images["split"].notna()].sort_values(["md5", "id"])
-    found = []
-    for later, earlier in _COMPARISONS:
-        queries, references = images[images["split"].isin(later)], images[images["split"] == earlier]
-        if len(queries) and len(references):
-            found.append(find_matches(snapshot, queries, references))
-        for tie in ("picture", "group"):
+def _sides(images: pd.DataFrame) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
+    """The images that could leak, with those that they could leak from."""
+    splits = images["split"]
+    return [(images[splits.isin(later)], images[splits == earlier]) for later, earlier in _COMPARISONS]
+
+
+def _search(snapshot: Snapshot, images: pd.DataFrame) -> pd.DataFrame:
+    """The pairs across splits that the pictures show now."""
+    found = [find_matches(snapshot, one, other) for one, other in _sides(images) if len(one) and len(other)]
+    return (pd.concat(found) if found else pd.DataFrame(columns=list(_MATCH_COLUMNS))).astype(_MATCH_COLUMNS)
+
+
+def _kept_search(snapshot: Snapshot, images: pd.DataFrame) -> pd.DataFrame:
+    matches = _search(snapshot, images)
+    with suppress(OSError):  # A workspace that cannot be written to can still be checked.
+        write_atomically(_matches_file(snapshot, images), matches.to_parquet(index=False))
+    return matches
+
+
+def _matches_file(snapshot: Snapshot, images: pd.DataFrame) -> Path:
+    key = fingerprint([METHOD_VERSION, snapshot.fingerprint(IMAGES), images["split"].fillna("").tolist()])
+    return snapshot.root / "cache" / "leaks" / f"{key}.parquet"
+
+
+def _evidence(images: pd.DataFrame, matches: pd.DataFrame) -> pd.DataFrame:
+    """Pairs across splits: the matches, and those that share a file, picture or group, in each source."""
+    images = images.loc[images["split"].notna(), ["id", "md5", "picture", "group", "split", "source", "path"]]
+    found = [matches]
+    for queries, references in _sides(images.sort_values(["md5", "id"])):
+        for tie in ("md5", "picture", "group"):
             examples = references.drop_duplicates([tie, "source"])[[tie, "id"]].rename(columns={"id": "image_b"})
             tied = queries[[tie, "id"]].rename(columns={"id": "image_a"}).merge(examples, on=tie)
-            found.append(tied.drop(columns=tie).assign(same_picture=tie == "picture"))
-    pairs = pd.concat(found).reindex(columns=["image_a", "image_b", "score", "transform", "same_picture"])
+            found.append(tied.drop(columns=tie).assign(same_picture=tie != "group"))
+    pairs = pd.concat(found).reindex(columns=list(_MATCH_COLUMNS)).astype(_MATCH_COLUMNS)
     facts = images[["id", "split", "source", "path"]]
     return (
-        pairs.astype({"image_a": "str", "image_b": "str", "score": float, "transform": "str"})
-        .assign(kind=pairs["same_picture"].map({True: "copy", False: "scene"}).astype("str"))
+        pairs.assign(kind=pairs["same_picture"].map({True: "copy", False: "scene"}).astype("str"))
         .rename(columns={"image_a": "image_id", "image_b": "match_id"})
         .merge(facts.rename(columns={"id": "image_id"}), on="image_id")
         .merge(facts.add_prefix("match_"), on="match_id")[_LEAK_COLUMNS]
