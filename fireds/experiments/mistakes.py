@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fireds.experiments.predictions import CORNERS, run_detections
+from fireds.experiments.predictions import CORNERS, already_predicted, run_detections
 from fireds.experiments.runs import Run, list_runs
 from fireds.experiments.scoring import DEFAULT_CONFIDENCE, GroundTruth
 from fireds.workspace.catalog import all_images
@@ -38,7 +38,7 @@ def likely_mistakes(workspace: Workspace, runs: Sequence[Run] | None = None) -> 
     witnesses = [
         _Witness(run, predicted, truth)
         for run in (list_runs(workspace) if runs is None else runs)
-        if run.is_finished and len(predicted := _predicted(run, truth.images))
+        if run.is_finished and len(predicted := already_predicted(run, truth.images))
     ]
     if not witnesses:
         return pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS)
@@ -75,12 +75,6 @@ class _Witness:
     def weight_on(self, boxes: pd.DataFrame) -> np.ndarray:
         """A run that finds none of a class, or never looked at the image, has no say."""
         return boxes["category"].map(self._recall).fillna(1).to_numpy(float) * self._looked_at[boxes["image"]]
-
-
-def _predicted(run: Run, images: pd.DataFrame) -> pd.DataFrame:
-    files = (run.folder / "predictions" / str(run.record.settings.imgsz)).glob("*.parquet")
-    md5s = [pd.read_parquet(file, columns=["md5"])["md5"].drop_duplicates() for file in files]
-    return images[among(images["md5"], pd.concat(md5s))] if md5s else images.head(0)
 
 
 def _missing(truth: GroundTruth, witnesses: list[_Witness]) -> pd.DataFrame:

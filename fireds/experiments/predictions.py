@@ -38,7 +38,14 @@ def run_detections(run: Run, images: pd.DataFrame, device: str = "auto", imgsz: 
 
         return load_detector(run.weights, device, size)
 
-    return stored_detections(run.folder / "predictions" / str(size), images, load)
+    return stored_detections(_folder(run, size), images, load)
+
+
+def already_predicted(run: Run, images: pd.DataFrame) -> pd.DataFrame:
+    """The images for which `run_detections` needs no model."""
+    paths = _folder(run, run.record.settings.imgsz).glob("*.parquet")
+    md5s = [_read(path, ["md5"])["md5"].drop_duplicates() for path in paths]
+    return images[among(images["md5"], pd.concat(md5s))] if md5s else images.head(0)
 
 
 def stored_detections(folder: Path, images: pd.DataFrame, load: Callable[[], "Detector"]) -> pd.DataFrame:
@@ -95,8 +102,12 @@ def _picture(path: str, md5: str, imgsz: int) -> np.ndarray:
     return scanned.picture
 
 
-def _read(path: Path) -> pd.DataFrame:
+def _folder(run: Run, imgsz: int) -> Path:
+    return run.folder / "predictions" / str(imgsz)
+
+
+def _read(path: Path, columns: list[str] | None = None) -> pd.DataFrame:
     try:
-        return pq.read_table(path).to_pandas()
+        return pq.read_table(path, columns=columns).to_pandas()
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path} is damaged. Delete it, and its predictions will be made again.") from error

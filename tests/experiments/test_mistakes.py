@@ -4,10 +4,12 @@ import pytest
 from fireds.curate.ingest import ingest
 from fireds.curate.selection import Choice, exclude
 from fireds.experiments.mistakes import likely_mistakes
+from fireds.experiments.results import write_results
 from fireds.experiments.runs import Outcome, Run, RunRecord, SplitFacts
 from fireds.models.registry import resolve
 from fireds.models.training.settings import TrainingSettings
 from fireds.workspace.catalog import curated_images
+from tests.present.report.builders import page_at, rows_of, text_of
 from tests.scenes import add_image, scene
 
 pytestmark = pytest.mark.usefixtures("no_inference")
@@ -132,3 +134,17 @@ def test_show_mistakes(workspace, cli):
     [row] = cli("show", "mistakes", "--source", "a", "--format", "json").rows
     assert (row["rank"], row["kind"], row["suggested"]) == (1, "missing box", "fire")
     assert "neither0.jpg" in cli("show", "mistakes").out
+
+
+def test_the_report_shows_mistakes_runs_and_results(workspace, cli, tmp_path):
+    add_run(workspace, RIGHT | {"fire1": [("smoke", 0.9, *FIRE)]})
+    (workspace.root / "runs" / "0" / "curves.csv").write_text("epoch,loss\n1,2.5\n")
+    stages = {"preprocess_ms": 1.0, "forward_ms": 20.0, "nms_ms": 0.5}
+    bench = pd.DataFrame({"model": ["$_^$", "b"], "map50": [0.5, None], "map50_95": [0.25, None], **stages})
+    write_results(workspace.root / "results" / "bench.parquet", bench, "Speed", ["model", "map50"], ["Timed."])
+    assert "report.html" in cli("report", tmp_path / "report.html").out
+    page = page_at(tmp_path / "report.html")
+    assert "Wrong class: fire → smoke" in text_of(page, "mistakes")
+    assert ["$_^$", "0.500"] in rows_of(page, "results")
+    assert rows_of(page, "results")[-1][:3] == ["0", "yolov8n", "finished"]
+    assert len(page.get_element_by_id("results").findall(".//img")) == 2

@@ -1,0 +1,112 @@
+"""The page's plots, each as the address of a picture, or None where there is nothing to plot."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from fireds.present.plots import COLOURS, figure_bytes, styled_figure
+from fireds.present.report.pictures import data_address
+from fireds.workspace.schemas import CLASSES
+
+_WIDTH = 10
+_BINS = 24
+_LONGEST_NAME = 44
+_COLOUR_MAPS = {"fire": "OrRd", "smoke": "Blues"}
+_SMALLEST_SIDE = 0.01
+_STAGES = {"preprocess_ms": "pre-processing", "forward_ms": "forward pass", "nms_ms": "NMS"}
+_CURVES = {"loss": "Training loss", "map50": "mAP50 on val", "map50_95": "mAP50-95 on val"}
+
+
+def box_counts(images: pd.DataFrame, boxes: pd.DataFrame) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """For each class with boxes, two grids: centres (down, across), and sizes (height, width) on a log scale."""
+    boxes = boxes.merge(images[["id", "width", "height"]], left_on="image_id", right_on="id")
+    grids = {}
+    for label in CLASSES:
+        if len(rows := boxes[boxes["label"] == label]):
+            whole = rows[["height", "width"]].to_numpy()
+            start, end = rows[["y1", "x1"]].to_numpy() / whole, rows[["y2", "x2"]].to_numpy() / whole
+            sizes = 1 - np.log((end - start).clip(_SMALLEST_SIDE, 1)) / np.log(_SMALLEST_SIDE)
+            grids[label] = _grid((start + end) / 2), _grid(sizes)
+    return grids
+
+
+def _grid(points: np.ndarray) -> np.ndarray:
+    return np.histogram2d(*points.clip(0, 1).T, bins=_BINS, range=[(0, 1), (0, 1)])[0]
+
+
+def box_maps(images: pd.DataFrame, boxes: pd.DataFrame) -> Markup | None:
+    if not (grids := box_counts(images, boxes)):
+        return None
+    with styled_figure(_WIDTH, 3.1) as figure:
+        places = iter(figure.subplots(1, 4))
+        for label, (centres, sizes) in grids.items():
+            axes = _heat_map(next(places), centres, label, "upper", ["0", "50%", "100%"])
+            axes.set(title=f"{label.capitalize()}: box centres", xlabel="across", ylabel="down")
+            axes = _heat_map(next(places), sizes, label, "lower", ["≤1%", "10%", "100%"])
+            axes.set(title=f"{label.capitalize()}: box sizes", xlabel="width", ylabel="height")
+        for unused in places:
+            unused.set_axis_off()
+        return _address(figure)
+
+
+def _heat_map(axes: Axes, grid: np.ndarray, label: str, origin: str, ticks: list[str]) -> Axes:
+    extent = (0, 1, 1, 0) if origin == "upper" else (0, 1, 0, 1)
+    shades = axes.imshow(grid, _COLOUR_MAPS[label], PowerNorm(0.6, vmin=0), origin=origin, extent=extent)
+    bar = axes.figure.colorbar(shades, location="bottom", ticks=MaxNLocator(4, integer=True), aspect=24, label="boxes")
+    bar.outline.set_visible(False)
+    axes.set_xticks([0, 0.5, 1], ticks)
+    axes.set_yticks([0, 0.5, 1], ticks)
+    axes.yaxis.labelpad = -2
+    axes.grid(False)
+    axes.spines[:].set_visible(False)
+    return axes
+
+
+def training_curves(curves: Mapping[str, pd.DataFrame]) -> Markup | None:
+    if not curves:
+        return None
+    with styled_figure(_WIDTH, 2.8) as figure:
+        for axes, (column, title) in zip(figure.subplots(1, len(_CURVES)), _CURVES.items(), strict=True):
+            for rows in curves.values():
+                values = rows.reindex(columns=["epoch", column]).to_numpy(float).T
+                axes.plot(*values, marker="o", markersize=3, markevery=[-1])
+            axes.set(title=title, xlabel="epoch", ylim=(0, None))
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        figure.legend(axes.lines, [*map(_short, curves)], loc="outside lower center", ncols=3)
+        return _address(figure)
+
+
+def bench_bars(rows: pd.DataFrame) -> Markup | None:
+    """Each model's latency by stage, beside its accuracy if any model has one."""
+    if not {"model", "map50", "map50_95", *_STAGES} <= set(rows.columns):
+        return None
+    rows, places = rows.reset_index(drop=True), np.arange(len(rows))
+    with styled_figure(_WIDTH, 1.3 + 0.32 * len(rows)) as figure:
+        speed, *accuracy = figure.subplots(1, 1 + rows["map50"].notna().any(), sharey=True, squeeze=False)[0]
+        stages = rows[list(_STAGES)].astype(float)
+        for column, name in _STAGES.items():
+            speed.barh(places, stages[column], 0.6, left=stages.cumsum(axis=1)[column] - stages[column], label=name)
+        speed.set(title="Median latency", xlabel="milliseconds", ylim=(len(rows) - 0.4, -0.6))
+        speed.set_yticks(places, [*map(_short, rows["model"])])
+        for axes in accuracy:
+            axes.barh(places - 0.16, rows["map50"].astype(float), 0.3, label="mAP50", color=COLOURS[6])
+            axes.barh(places + 0.16, rows["map50_95"].astype(float), 0.3, label="mAP50-95", color=COLOURS[5])
+            axes.set(title="Accuracy", xlim=(0, 1))
+        for axes in figure.axes:
+            axes.grid(False, axis="y")
+        figure.legend(loc="outside lower center", ncols=5)
+        return _address(figure)
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"…{name[-_LONGEST_NAME:]}"
+
+
+def _address(figure: Figure) -> Markup:
+    return data_address(figure_bytes(figure), "image/png")

@@ -1,0 +1,139 @@
+"""The sections that are made of numbers. Each has a fixed most, so the page does not grow with the data."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fireds.curate.duplicates.summary import summarise
+from fireds.curate.splits.balance import balance_table
+from fireds.workspace.columns import among
+from fireds.workspace.schemas import CLASSES, SPLITS
+from fireds.workspace.store import Snapshot
+
+_CONTENTS = ["fire", "both", "smoke", "neither", "unlabelled"]
+_MOST_SOURCES = 400
+_MOST_STRATA = 30
+_MOST_OVERLAPPING = 10
+_FINDINGS_OF_A_KIND = 5
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    rows: pd.DataFrame
+    total: int
+
+    @property
+    def left_out(self) -> int:
+        return self.total - len(self.rows)
+
+
+@dataclass(frozen=True)
+class Overlap:
+    sources: Excerpt  # Those that overlap most, with their `images`.
+    cells: dict[tuple[str, str], tuple[int, int]]  # Images of the first with a scene, and a file, in the second.
+
+
+def fates(images: pd.DataFrame) -> pd.Series:
+    """Kept, excluded, dropped (as a duplicate) or set aside (by the split)."""
+    fate = pd.Series("set aside", images.index).mask(images["duplicate_of"].notna(), "dropped")
+    return fate.mask(images["decision"].eq("exclude"), "excluded").mask(images["kept"], "kept")
+
+
+def totals(images: pd.DataFrame, boxes: pd.DataFrame) -> dict[str, int]:
+    kept = images[images["kept"]]
+    return {
+        "images": len(images),
+        "kept": len(kept),
+        "scenes": kept["group"].nunique(),
+        "boxes": int(among(boxes["image_id"], kept["id"]).sum()),
+    }
+
+
+def funnel(images: pd.DataFrame) -> list[dict[str, Any]]:
+    """What each step takes away and leaves. A row with no `lost` is a total."""
+    fate, is_same_file = images["fate"], images["stage"].eq("md5")
+    steps = {
+        "Excluded by choice": fate.eq("excluded"),
+        "Identical files": fate.eq("dropped") & is_same_file,
+        "Redundant copies": fate.eq("dropped") & ~is_same_file,
+        "Set aside by the split": fate.eq("set aside"),
+        "Kept": None,
+    }
+    if images["split"].notna().any():
+        unplaced, unlabelled = images["kept"] & images["split"].isna(), images["label_state"].eq("unlabelled")
+        steps["Unlabelled"], steps["Newer than the split"] = unplaced & unlabelled, unplaced & ~unlabelled
+        steps["In train, val or test"] = None
+    rows, left = [{"name": "Ingested", "lost": 0, "left": len(images)}], len(images)
+    for name, lost in steps.items():
+        if lost is None or lost.any():
+            count = 0 if lost is None else int(lost.sum())
+            left -= count
+            rows.append({"name": name, "lost": count, "left": left})
+    return rows
+
+
+def sources(records: pd.DataFrame, images: pd.DataFrame, boxes: pd.DataFrame) -> Excerpt:
+    """The largest first. All but `images` is counted over the kept images."""
+    kept = images[images["kept"]]
+    kept_boxes = boxes[["image_id", "label"]].merge(kept[["id", "source"]], left_on="image_id", right_on="id")
+    counted = pd.concat(
+        [
+            images.groupby("source")["kept"].agg(images="size", kept="sum"),
+            kept.groupby("source").agg(scenes=("group", "nunique"), model_labelled=("model_labelled", "sum")),
+            _crossed(kept, "content", _CONTENTS),
+            _crossed(kept_boxes, "label", list(CLASSES)).add_suffix("_boxes"),
+        ],
+        axis=1,
+    )
+    table = records.set_index("name").fillna({"licence": "", "citation": ""})
+    table = table.join(counted.reindex(table.index).fillna(0).astype(int)).reset_index()
+    return Excerpt(table.sort_values(["images", "name"], ascending=[False, True]).head(_MOST_SOURCES), len(table))
+
+
+def _crossed(rows: pd.DataFrame, column: str, values: list[str]) -> pd.DataFrame:
+    return rows.value_counts(["source", column]).unstack().reindex(columns=values)
+
+
+def balance(images: pd.DataFrame) -> dict[str, Excerpt]:
+    """For all images, by content and by source. Empty if no image has a split."""
+    if images["split"].isna().all():
+        return {}
+    table = balance_table(images)
+    table = table.assign(images=table[list(SPLITS)].sum(axis=1)).sort_values("images", ascending=False, kind="stable")
+    strata = {name: table[table["stratum"] == name] for name in ("overall", "content", "source")}
+    return {name: Excerpt(rows.head(_MOST_STRATA), len(rows)) for name, rows in strata.items()}
+
+
+def overlap(snapshot: Snapshot) -> Overlap:
+    summary = summarise(snapshot)
+    # Before dedupe, identical files are not yet one scene.
+    pairs = summary.overlap.assign(same_scene=summary.overlap[["same_scene", "same_file"]].max(axis=1))
+    strongest = pairs.sort_values("same_scene", ascending=False, kind="stable")[["source", "other_source"]]
+    names = pd.unique(strongest.to_numpy().ravel())
+    shown = summary.by_source[summary.by_source["source"].isin(names[:_MOST_OVERLAPPING])]
+    pairs = pairs[pairs["source"].isin(shown["source"])][["source", "other_source", "same_scene", "same_file"]]
+    cells = {(one, other): (scenes, files) for one, other, scenes, files in pairs.to_numpy().tolist()}
+    return Overlap(Excerpt(shown, len(names)), cells)
+
+
+def findings(rows: pd.DataFrame, images: pd.DataFrame, workspace_root: Path) -> dict[str, Excerpt]:
+    """By kind, the commonest first. Paths start at their source's folder, since the page is for mailing."""
+    examples = rows.groupby("kind").head(_FINDINGS_OF_A_KIND).fillna({"path": "", "message": "", "source": ""})
+    folders = {(workspace_root / root).parent for root in images["root"].unique()} | {workspace_root, Path.home()}
+    prefixes = sorted((f"{folder}{os.sep}" for folder in folders if folder != folder.parent), key=len, reverse=True)
+
+    def shortened(text: str) -> str:
+        for prefix in prefixes:
+            text = text.replace(prefix, "")
+        return text
+
+    examples = examples.assign(
+        path=examples["path"].map(shortened),
+        message=examples["message"].map(shortened),
+        line=examples["line"].fillna(0),
+    )
+    kinds = rows["kind"].value_counts()
+    return {str(kind): Excerpt(examples[examples["kind"] == kind], total) for kind, total in kinds.items()}

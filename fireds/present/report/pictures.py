@@ -1,0 +1,56 @@
+"""Stored thumbnails, ready to be put in a page with their boxes."""
+
+from base64 import b64encode
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import simplejpeg
+from markupsafe import Markup
+
+from fireds.workspace.columns import among
+from fireds.workspace.thumbnails import ThumbnailStore
+
+_QUALITY = 80  # The stored ones are twice the size, and look the same.
+_MOST_BOXES = 25
+
+
+@dataclass(frozen=True)
+class Picture:
+    address: Markup
+    source: str
+    name: str  # Relative to its source.
+    width: int
+    height: int
+    boxes: list[tuple]  # Label and corners, in pixels.
+
+
+class Pictures:
+    def __init__(self, workspace_root: Path, images: pd.DataFrame, boxes: pd.DataFrame) -> None:
+        self._root, self._boxes = workspace_root, boxes
+        self._images = images.set_index("id")[["md5", "source", "relative_path", "width", "height"]]
+
+    def of(self, image_ids: Iterable[str]) -> dict[str, Picture]:
+        images = self._images.loc[list(dict.fromkeys(image_ids))]
+        boxes = defaultdict(list)
+        for image_id, *box in self._boxes[among(self._boxes["image_id"], images.index)].itertuples(index=False):
+            boxes[image_id].append(tuple(box))
+        with ThumbnailStore(self._root) as store:
+            thumbnails = store.get_many(images["md5"].tolist())
+        return {
+            image_id: Picture(_address(thumbnail), source, name, width, height, boxes[image_id][:_MOST_BOXES])
+            for (image_id, _, source, name, width, height), thumbnail in zip(
+                images.itertuples(), thumbnails, strict=True
+            )
+        }
+
+
+def data_address(content: bytes, media_type: str) -> Markup:
+    return Markup(f"data:{media_type};base64,{b64encode(content).decode()}")
+
+
+def _address(thumbnail: bytes) -> Markup:
+    smaller = simplejpeg.encode_jpeg(simplejpeg.decode_jpeg(thumbnail), _QUALITY, colorsubsampling="420")
+    return data_address(smaller, "image/jpeg")
