@@ -54,8 +54,9 @@ def train_there(address: str, workspace: Workspace, jobs: Sequence[Job], plugins
         raise UserError(f"Cannot join the Ray cluster at {address}: {error}") from error
     try:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        cores, gpus = share_of(nodes, jobs[0].settings.device)
         # A new process for each run gives its memory back.
-        task = ray.remote(max_calls=1, max_retries=_RETRIES, **share_of(nodes, jobs[0].settings.device))(_work)
+        task = ray.remote(max_calls=1, max_retries=_RETRIES, num_cpus=cores, num_gpus=gpus)(_work)
         data = {id(job.arm.data): job.arm.data for job in jobs}
         stored = {key: ray.put(each) for key, each in data.items()}
         waiting = {
@@ -79,11 +80,11 @@ def train_there(address: str, workspace: Workspace, jobs: Sequence[Job], plugins
         ray.shutdown()
 
 
-def share_of(nodes: Sequence[dict[str, float]], device: str) -> dict[str, int]:
-    """What one run takes: a GPU and its share of the cores or, with no GPUs, cores alone."""
+def share_of(nodes: Sequence[dict[str, float]], device: str) -> tuple[int, int]:
+    """The cores and GPUs that one run takes, so few that it fits on the smallest machine."""
     if device != "cpu" and (with_gpus := [node for node in nodes if node.get("GPU")]):
-        return {"num_gpus": 1, "num_cpus": int(min(node.get("CPU", 0) // node["GPU"] for node in with_gpus))}
-    return {"num_cpus": int(min([_MOST_CORES_A_RUN, *(max(1, node["CPU"]) for node in nodes if node.get("CPU"))]))}
+        return int(min(node.get("CPU", 0) // node["GPU"] for node in with_gpus)), 1
+    return int(min([_MOST_CORES_A_RUN, *(node["CPU"] for node in nodes if node.get("CPU"))])), 0
 
 
 def _work(

@@ -25,7 +25,7 @@ def cross_source(study: Study, data: RunData) -> Plan:
         blocks += [block for source in tested for block in _tested_on(data, source, arms)]
     notes = [
         "Each model is scored on the classes that both sources label, against the one trained on the tested source. "
-        "Sources differ in size too: see train_images."
+        "Sources differ in size too."
     ]
     notes += [
         f"{name} is not trained on: it has no val images, or no box in train." for name in sources if name not in alone

@@ -35,7 +35,7 @@ def markdown(
 
 def latex(title: str, shown: pd.DataFrame, notes: Sequence[str], published: pd.DataFrame | None) -> str:
     """Table environments for `\\input`."""
-    text = "% Needs \\usepackage{adjustbox,amssymb,booktabs}\n" + _latex_table(title, shown, notes)
+    text = "% Needs \\usepackage{amssymb,booktabs,graphicx}\n" + _latex_table(title, shown, notes)
     return text if published is None else text + _latex_table(f"{title}: published figures", published, [])
 
 
@@ -52,11 +52,10 @@ def _latex_table(caption: str, cells: pd.DataFrame, notes: Sequence[str]) -> str
         r"\begin{table*}",
         r"\centering",
         rf"\caption{{{escape_latex(caption)}}}",
-        r"\begin{adjustbox}{max width=\linewidth}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{''.join(alignment(cells[name]) for name in cells)}}}",
         *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
-        r"\end{tabular}",
-        r"\end{adjustbox}",
+        r"\end{tabular}}",
         *[rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {escape_latex(' '.join(notes))}}}"] * bool(notes),
         r"\end{table*}",
     ]

@@ -206,7 +206,8 @@ def read_manifest(path: Path) -> Manifest:
         with path.open("rb") as file:
             return Manifest.model_validate(yaml.load(file, _TextLoader))
     except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{path} cannot be read as YAML in UTF-8: {error}") from error
+        advice = "Save it as UTF-8, with plain spaces (no tabs or no-break spaces), and quote text that holds a colon."
+        raise UserError(f"{path} cannot be read as YAML: {error}\n{advice}") from error
     except ValidationError as error:
         faults = dict.fromkeys(map(_describe_fault, error.errors()))
         raise UserError("\n  ".join([f"{path} is not a valid manifest:", *faults])) from error

@@ -72,6 +72,7 @@ def _identity(study: Study, block: Block, arm: Arm) -> dict[str, Any]:
         **{f"part_{part}": part in arm.entry.spec.part_names for part in study.tick_parts},
         "study": study.name,
         "definition": arm.entry.spec.name,
+        "train_sources": ", ".join(sorted(arm.data.part("train")["source"].unique())),
     }
 
 
@@ -121,7 +122,7 @@ def _provenance(evaluations: Sequence[Evaluation]) -> dict[str, Any]:
     if not evaluations:
         return {}
     overall = evaluations[0].scores.overall
-    columns = {f"test_{name}": int(overall[name]) for name in ("images", "groups", "boxes")}
+    columns: dict[str, Any] = {f"test_{name}": int(overall[name]) for name in ("images", "groups", "boxes")}
     for name, first in evaluations[0].provenance.items():
         values = [each.provenance[name] for each in evaluations]
         if name in _OF_EACH_SEED:

@@ -29,8 +29,8 @@ class Prepared:
 def prepare(workspace: Workspace, study: Study) -> Prepared:
     manifest = study.manifest
     # Made first, so that a mistake in them is told before the long work.
-    deduping = manifest.dedupe and DedupeSettings(**manifest.dedupe.model_dump(exclude_none=True))
-    splitting = manifest.split and SplitSettings(**manifest.split.model_dump(exclude_none=True))
+    deduping = DedupeSettings(**manifest.dedupe.model_dump(exclude_none=True)) if manifest.dedupe else None
+    splitting = SplitSettings(**manifest.split.model_dump(exclude_none=True)) if manifest.split else None
     for source in manifest.sources:
         paths = [beside(study.path.parent, path) for path in source.path]
         options = source.model_dump(exclude={"path", "name", "map"})

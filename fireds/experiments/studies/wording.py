@@ -15,7 +15,7 @@ from fireds.models.training.settings import TrainingSettings
 
 TICK = "✓"
 HEADINGS = {
-    **{"model": "Model", "tested_on": "Tested on", "classes": "Classes", "trained_on": "Trained"},
+    **{"model": "Model", "tested_on": "Tested on", "classes": "Classes", "trained_on": "Training data"},
     **{"precision": "P", "recall": "R", "f1": "F1", "map50": "mAP50", "map50_95": "mAP50-95"},
     **{"false_alarm_rate": "False alarms", "image_recall": "Image recall"},
     **{"params": "Params", "params_m": "Params (M)", "gflops": "GFLOPs", "fps": "FPS"},
@@ -54,7 +54,7 @@ def measured_table(study: Study, table: pd.DataFrame) -> pd.DataFrame:
 
 def published_table(table: pd.DataFrame) -> pd.DataFrame | None:
     """Every published figure, in the paper's order of columns."""
-    names = [name.removeprefix("published_") for name in table if name.startswith("published_")]
+    names = [name.removeprefix("published_") for name in table.columns if name.startswith("published_")]
     columns = {
         f"Published {HEADINGS[name]}": _formatted(100 * table[f"published_{name}"], "{:.1f}")
         if name in ACCURACIES
@@ -138,6 +138,10 @@ def _on_scoring(study: Study, scored: pd.DataFrame) -> list[str]:
     if scored["confidence_from"].str.contains("default").any():
         chosen += ", or the default where val had no right detection"
     notes = [f"Scored on {images} (split: {first['split_settings']}). P, R and F1 are at {chosen}."]
+    if study.manifest.design != "cross-source":
+        notes.append(f"Training sources: {scored['train_sources'].iloc[-1]}.")
+    if first["split"] == "val":
+        notes.append("Val also chose each run's best epoch, so these scores are for tuning and flatter the models.")
     if study.manifest.design != "leakage" and (rate := scored["leak_rate"].max()):
         notes.append(f"Leak rate {rate:.1%}: that share of these images has its scene in train.")
     if count := scored["seen_left_out"].max():

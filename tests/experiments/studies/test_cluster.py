@@ -1,3 +1,4 @@
+import secrets
 import socket
 import subprocess
 import sys
@@ -57,6 +58,8 @@ def cluster(tmp_path_factory, monkeypatch):
         monkeypatch.setenv(name, str(home))
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # On any system, this keeps Ray on loopback.
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
     options = f"--port={port} --node-ip-address=127.0.0.1 --num-cpus=1 --num-gpus=0 --object-store-memory=80000000"
     command = [sys.executable, "-um", "ray.scripts.scripts", "start", "--head", "--block", "--include-dashboard=false"]
     # A socket's path must be short.
@@ -124,9 +127,9 @@ def test_a_wrong_address_is_refused_before_any_work(cli):
 @pytest.mark.parametrize(
     ("nodes", "device", "share"),
     [
-        ([{"CPU": 2}, {"CPU": 64}, {}], "auto", {"num_cpus": 2}),
-        ([{"CPU": 4}, {"CPU": 32, "GPU": 4}], "auto", {"num_gpus": 1, "num_cpus": 8}),
-        ([{"CPU": 32, "GPU": 4}], "cpu", {"num_cpus": 4}),
+        ([{"CPU": 2}, {"CPU": 64}, {}], "auto", (2, 0)),
+        ([{"CPU": 4}, {"CPU": 32, "GPU": 4}], "auto", (8, 1)),
+        ([{"CPU": 32, "GPU": 4}], "cpu", (4, 0)),
     ],
 )
 def test_a_run_takes_one_gpu_or_a_few_cores(nodes, device, share):

@@ -72,6 +72,14 @@ def test_the_table_has_ticks_spread_verdicts_and_marked_published_figures(cli, c
         assert "Published mAP50 (different dataset)" in out.with_suffix(suffix).read_text("utf-8")
 
 
+def test_a_study_whose_baseline_or_every_run_fails_still_has_its_table(cli, curated, simulated, write):
+    for others in ([], ["yolov8n"]):
+        recipe = write(f"models: {['yolov8n+repulsion', *others]}\nseeds: 1\nsettings: {{seed: 1}}")
+        rows = cli("run", recipe, "--images", 0, "--format", "json", status=1).rows
+        assert [row["status"] for row in rows] == ["failed", *["finished"] * len(others)]
+        assert {(row["delta"], row["verdict"]) for row in rows} == {(None, "no verdict")}
+
+
 def test_users_text_stays_text(cli, curated, simulated, write, tmp_path):
     recipe = write("title: '50% <b>&'\nseeds: 1\nmodels: [{model: yolov8n, name: '=_a|$\\input{x}$'}]")
     assert cli("run", recipe, "--images", 0, "--out", tmp_path / "t.md", "--format", "csv").out.count("\n'=_a|") == 1
