@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fireds.cli.alarms import AlarmFpsOption, ClearAfterOption, KOption, NOption
 from fireds.cli.common import DEFAULT_WORKSPACE, FormatOption, WorkspaceOption, print_table, say, workspace_at
 from fireds.cli.train import (
     DEFAULT_MODEL,
@@ -18,6 +19,7 @@ from fireds.cli.train import (
     print_report,
     resolve_models,
 )
+from fireds.monitor.alarms import AlarmRule
 from fireds.present.tables import TableFormat
 
 if TYPE_CHECKING:
@@ -46,6 +48,19 @@ def bench(
         bool, typer.Option("--square", help="Pad every picture to a square, not just to the model's stride.")
     ] = False,
     warmup: Annotated[int, typer.Option(metavar="N", help="Passes before the timing starts.")] = 50,
+    videos: Annotated[
+        Path | None, typer.Option(metavar="LIST.csv", help="Also score alarms on these videos: path, onset or none.")
+    ] = None,
+    deadline: Annotated[
+        float, typer.Option(metavar="SECONDS", help="For alarms: how long after the onset is late.")
+    ] = 60,
+    k: KOption = AlarmRule.k,
+    n: NOption = AlarmRule.n,
+    clear_after: ClearAfterOption = None,
+    fps: AlarmFpsOption = AlarmRule.fps,
+    confidence: Annotated[
+        float | None, typer.Option("--conf", "--confidence", help="For alarms. Default: the one chosen on val.")
+    ] = None,
     epochs: EpochsOption = None,
     batch: BatchOption = None,
     seed: SeedOption = None,
@@ -64,7 +79,11 @@ def bench(
     --epochs, --batch, --seed and --pretrained choose among runs, or say how to --train.
     """
     from fireds.experiments import bench as library
+    from fireds.experiments.alarms import VideoTrial
+    from fireds.experiments.alarms_list import read_clips
 
+    rule = AlarmRule(k, n, clear_after, fps)
+    trial = VideoTrial(read_clips(videos.expanduser()), rule, deadline, confidence) if videos else None
     specs = resolve_models([*(model or []), *(more_models or [])] or [DEFAULT_MODEL], plugin)
     result = library.bench(
         workspace_at(workspace),
@@ -76,6 +95,7 @@ def bench(
         warmup=warmup,
         device=device or "auto",
         runtime=runtime,
+        videos=trial,
         out=out,
         epochs=epochs,
         batch=batch,
@@ -91,11 +111,16 @@ def bench(
 
 
 def print_bench(table: "pd.DataFrame", notes: list[str], table_format: TableFormat) -> None:
+    from fireds.experiments.alarms import ALARM_COLUMNS
     from fireds.experiments.bench import ACCURACY_COLUMNS, SPEED_COLUMNS
 
-    first_columns = SPEED_COLUMNS
+    alarm_columns = [name for name in ALARM_COLUMNS if name in table.columns]
+    first_columns = [*SPEED_COLUMNS, *alarm_columns]
     if table_format is TableFormat.TABLE:  # One table would be wider than a terminal.
         print_table(table[SPEED_COLUMNS])
         say("")
+        if alarm_columns:
+            print_table(table[["model", *alarm_columns]])
+            say("")
         first_columns = ["model"]
     print_report(table, [*first_columns, *ACCURACY_COLUMNS], notes, table_format)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fireds.errors import UserError
+from fireds.experiments.alarms import ALARM_COLUMNS, VideoTrial, alarm_columns
 from fireds.experiments.comparison import comparable_runs, train_alike
 from fireds.experiments.data import scoring_data
 from fireds.experiments.demo.pictures import numbered_scene
@@ -56,6 +57,7 @@ def bench(
     warmup: int = WARMUP_PASSES,
     device: str = "auto",
     runtime: str = "torch",
+    videos: VideoTrial | None = None,
     out: Path | None = None,
     **wanted: Any,
 ) -> BenchResult:
@@ -83,6 +85,7 @@ def bench(
         runs = train_alike(workspace, specs, device, imgsz=imgsz, **wanted)
     else:
         runs = comparable_runs(workspace, specs, **wanted)
+    alarms, alarm_notes = alarm_columns(workspace, runs, videos, device, runtime) if videos else ({}, [])
     accuracy, accuracy_notes = _accuracy(workspace, list(runs.values()), device)
     pictures, origin = _pictures(workspace, images)
     how = (timing_device, size, square, runtime, path.parent / EXPORTS_FOLDER)
@@ -104,6 +107,7 @@ def bench(
             | speed
             | {"peak_memory_mb": peak_memory_mb(contender, pictures[0])}
             | accuracy.get(spec, dict.fromkeys([*METRICS, "accuracy_imgsz"], np.nan))
+            | alarms.get(spec, {})
             | {"padding": "square" if detector.square else "stride", "numeric_precision": detector.precision}
             | describe_runtime(detector, runtime)
             | conditions
@@ -111,10 +115,9 @@ def bench(
     table = pd.DataFrame(rows)
     counts = [name for name in table.columns if any(isinstance(row.get(name), int | np.integer) for row in rows)]
     table = table.astype(dict.fromkeys(counts, "Int64") | {"trained": bool})
-    notes = [_describe_timing(rows), *_describe_exports(rows), *status_notes, *accuracy_notes]
-    write_results(
-        path, table, "Size, speed and accuracy", with_caveats([*SPEED_COLUMNS, *ACCURACY_COLUMNS], table), notes
-    )
+    notes = [_describe_timing(rows), *_describe_exports(rows), *status_notes, *accuracy_notes, *alarm_notes]
+    shown = [*SPEED_COLUMNS, *ACCURACY_COLUMNS, *(ALARM_COLUMNS if videos else [])]
+    write_results(path, table, "Size, speed and accuracy", with_caveats(shown, table), notes)
     return BenchResult(table, notes, path)
 
 

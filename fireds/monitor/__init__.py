@@ -1,0 +1,1 @@
+"""From boxes to alarms, and the cameras that they come from."""

@@ -1,0 +1,72 @@
+"""The one alarm logic, for `watch` and `bench --videos`. It sees frames only, so an outage changes no alarm."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fireds.errors import UserError
+
+MAX_FRAMES = 10_000
+
+
+@dataclass(frozen=True)
+class AlarmRule:
+    k: int = 3  # An alarm is raised when a class is in k of the last n frames,
+    n: int = 5
+    clear_after: int | None = None  # and cleared after this many frames in a row without it. Default: 2n.
+    fps: float = 5.0  # Frames looked at in a second.
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.k <= self.n <= MAX_FRAMES:
+            raise UserError(f"An alarm needs 1 <= --k <= --n <= {MAX_FRAMES:,}, not {self.k} of {self.n} frames.")
+        if self.quiet_frames < 1:
+            raise UserError("--clear-after takes a number of frames from 1 up.")
+        if not 0.001 <= self.fps <= 1000:
+            raise UserError("--fps takes a number from 0.001 to 1,000.")
+
+    @property
+    def quiet_frames(self) -> int:
+        return 2 * self.n if self.clear_after is None else self.clear_after
+
+    def __str__(self) -> str:
+        return (
+            f"raised by {self.k} of the last {self.n} frames at {self.fps:g} frames a second, "
+            f"and cleared by {self.quiet_frames} in a row without"
+        )
+
+
+class Change(NamedTuple):
+    event: str  # alarm or clear
+    label: str
+    confidence: float | None  # Of the best box in the frame that raised it.
+
+
+class Alarms:
+    """One camera's alarms, a class each."""
+
+    def __init__(self, rule: AlarmRule) -> None:
+        self.ringing: set[str] = set()
+        self._rule = rule
+        self._votes: defaultdict[str, deque[bool]] = defaultdict(lambda: deque(maxlen=rule.n))
+        self._quiet: dict[str, int] = {}
+
+    def see(self, labels: Iterable[str], scores: Iterable[float]) -> list[Change]:
+        """Takes the next frame's detections."""
+        best = dict(sorted(zip(labels, map(float, scores), strict=True)))
+        changes = []
+        for label in sorted({*best, *self._votes}):
+            self._votes[label].append(label in best)
+            self._quiet[label] = 0 if label in best else self._quiet.get(label, 0) + 1
+            if label not in self.ringing and sum(self._votes[label]) >= self._rule.k:
+                self.ringing.add(label)
+                changes.append(Change("alarm", label, best[label]))
+            elif label in self.ringing and self._quiet[label] >= self._rule.quiet_frames:
+                self.ringing.remove(label)
+                del self._votes[label]
+                changes.append(Change("clear", label, None))
+        return changes
+
+    def interrupt(self) -> None:
+        """Frames were lost, so the quiet ones before and after are not in a row."""
+        self._quiet.clear()

@@ -1,0 +1,100 @@
+"""Where frames come from: a recording, by its own timestamps, or a stream, whose newest frame replaces the last."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from threading import Event, Lock, Thread
+from time import monotonic
+from typing import NamedTuple
+
+import numpy as np
+
+from fireds.formats.folders import list_files
+from fireds.media.images import UnreadableImageError, read_image
+from fireds.media.streams import Address, StreamError, stream_frames
+from fireds.media.video import UnreadableVideoError, sample_frames
+
+RECONNECT_SECONDS = 1.0
+
+
+class Sight(NamedTuple):
+    seconds: float
+    picture: np.ndarray
+
+
+class Fault(NamedTuple):
+    seconds: float
+    reason: str
+
+
+def recorded(path: Path, fps: float) -> Iterator[Sight | Fault]:
+    """A video at `fps`, or every picture of a folder in natural order, as if taken at `fps`."""
+    if path.is_dir():
+        yield from _folder(path, fps)
+        return
+    seconds = 0.0
+    try:
+        for frame in sample_frames(path, fps):
+            seconds = frame.seconds
+            yield Sight(seconds, frame.picture)
+    except UnreadableVideoError as error:
+        yield Fault(seconds, error.reason)
+
+
+def _folder(folder: Path, fps: float) -> Iterator[Sight | Fault]:
+    names = sorted(list_files(folder, [""]).files["image"], key=_natural_order)
+    if not names:
+        yield Fault(0.0, "the folder has no pictures directly in it")
+    for number, name in enumerate(names):
+        try:
+            yield Sight(number / fps, read_image(folder / name))
+        except UnreadableImageError as error:
+            yield Fault(number / fps, f"{name}: {error.reason}")
+
+
+def _natural_order(name: str) -> list[str | int]:
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", name.casefold()))]
+
+
+class LiveFeed:
+    """Reads a stream on a thread, and connects again whenever it fails. Seconds count from `started`."""
+
+    def __init__(self, address: Address, fps: float, timeout: float, started: float) -> None:
+        self._interval, self._started, self._due = 1 / fps, started, started
+        self._waiting: list[tuple[float, Callable[[], np.ndarray] | str]] = []
+        self._lock, self._closed = Lock(), Event()
+        self._thread = Thread(target=self._read, args=(address, timeout), daemon=True)
+        self._thread.start()
+
+    def take(self) -> list[Sight | Fault]:
+        """What has happened since the last call: faults, and of the frames between them only the newest."""
+        now = monotonic()
+        if not self._thread.is_alive():
+            return [Fault(now - self._started, "its reader has stopped")]
+        if now < self._due or not self._waiting:
+            return []
+        self._due = max(self._due + self._interval, now + self._interval / 2)
+        with self._lock:
+            taken, self._waiting = self._waiting, []
+        return [Fault(seconds, what) if isinstance(what, str) else Sight(seconds, what()) for seconds, what in taken]
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join(0.2)  # One that waits on the network ends at its timeout.
+
+    def _read(self, address: Address, timeout: float) -> None:
+        while not self._closed.is_set():
+            try:
+                for picture in stream_frames(address, timeout):
+                    if self._closed.is_set():
+                        return
+                    self._put(picture)
+            except StreamError as error:
+                self._put(str(error))
+                self._closed.wait(RECONNECT_SECONDS)
+
+    def _put(self, what: Callable[[], np.ndarray] | str) -> None:
+        with self._lock:
+            if self._waiting and callable(self._waiting[-1][1]) and callable(what):
+                self._waiting.pop()
+            self._waiting.append((monotonic() - self._started, what))

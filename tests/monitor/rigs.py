@@ -1,0 +1,101 @@
+"""A detector of red pictures, videos for it, and a camera on loopback."""
+
+import base64
+import socket
+import time
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+from types import SimpleNamespace
+
+import av
+import numpy as np
+
+from fireds.media.images import encode_jpeg
+
+PASSWORD = "hunter@2/x#y?z"
+TOKEN = "t0ken"
+COLOURS = {"F": (0, 0, 255), "S": (255, 0, 0), "B": (255, 0, 255), ".": (0, 160, 0)}  # Fire, smoke, both, neither.
+
+
+def plain(letter):
+    return np.full((48, 64, 3), COLOURS[letter], np.uint8)
+
+
+class ColourDetector:
+    def __init__(self):
+        self.seen = 0
+
+    def detect(self, pictures, confidence):
+        self.seen += 1
+        blue, _, red = pictures[0].mean(axis=(0, 1))
+        labels = [label for label, level in [("fire", red), ("smoke", blue)] if level > 200 and confidence < 0.9]
+        return [SimpleNamespace(labels=labels, scores=[0.9] * len(labels), xyxy=[[4, 4, 40, 40]] * len(labels))]
+
+
+def write_video(path, pictures, rate=25):
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate=rate)
+        stream.height, stream.width = pictures[0].shape[:2]
+        for picture in pictures:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "bgr24")))
+        container.mux(stream.encode())
+    return path
+
+
+def story(path, letters, rate=25):
+    """A second of video for each letter."""
+    return write_video(path, [plain(letter) for letter in letters for _ in range(rate)], rate)
+
+
+@contextmanager
+def closed_port():
+    """Held, so that nobody else can listen on it."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+class LoopbackCamera:
+    """Motion JPEG over HTTP, behind a password. With `picture` None it keeps the connection and sends nothing."""
+
+    def __init__(self, picture):
+        self.picture, self.port, self.sent = picture, 0, 0
+        self.start()
+        self.address = f"http://admin:{PASSWORD}@127.0.0.1:{self.port}/{TOKEN}/live?key={TOKEN}"
+
+    def start(self):
+        self.server = ThreadingHTTPServer(("127.0.0.1", self.port), _Handler)
+        self.server.camera, self.server.running, self.port = self, True, self.server.server_port
+        Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def kill(self):
+        self.server.shutdown()
+        self.server.server_close()
+        self.server.running = False
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        allowed = self.headers["Authorization"] == "Basic " + base64.b64encode(f"admin:{PASSWORD}".encode()).decode()
+        self.send_response(200 if allowed else 401)
+        self.send_header("WWW-Authenticate", 'Basic realm="camera"')
+        self.send_header("Content-Type", "multipart/x-mixed-replace;boundary=frame")
+        self.end_headers()
+        with suppress(ConnectionError):
+            while allowed and self.server.running:
+                if (picture := self.server.camera.picture) is not None:
+                    jpeg = encode_jpeg(picture)
+                    head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
+                    self.wfile.write(head.encode() + jpeg + b"\r\n")
+                    self.server.camera.sent += 1
+                time.sleep(0.01)
+
+    def log_message(self, *_):
+        pass

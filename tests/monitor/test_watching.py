@@ -1,0 +1,102 @@
+import time
+from pathlib import Path
+
+import av
+import pytest
+
+from fireds.media.images import encode_jpeg, read_image
+from fireds.media.streams import parse_address
+from fireds.monitor import feeds
+from fireds.monitor.alarms import AlarmRule
+from fireds.monitor.cameras import Camera
+from fireds.monitor.watching import watch
+from tests.monitor.rigs import TOKEN, ColourDetector, LoopbackCamera, closed_port, plain, story
+
+
+@pytest.fixture(autouse=True)
+def quick_reconnection(monkeypatch):
+    monkeypatch.setattr(feeds, "RECONNECT_SECONDS", 0.05)
+
+
+def events_of(tmp_path, *inputs, fps=5, **options):
+    cameras = [Camera(f"camera {place}", source, "A1", "Hold 2") for place, source in enumerate(inputs)]
+    return watch(ColourDetector(), 0.5, cameras, AlarmRule(fps=fps), tmp_path / "snapshots", **options)
+
+
+def brief(events):
+    return [(event["event"], event["time"]) for event in events]
+
+
+@pytest.mark.parametrize("rate", [10, 30])
+def test_a_video_is_judged_by_its_own_timestamps(tmp_path, rate):
+    events = list(events_of(tmp_path, story(tmp_path / "a.mp4", "..FF...", rate)))
+    assert brief(events) == [("alarm", 2.4), ("clear", 5.8)]
+    assert [events[0][key] for key in ("location", "class", "confidence")] == ["Hold 2", "fire", 0.9]
+    assert read_image(events[0]["snapshot"]).std(axis=(0, 1)).max() > 10  # The plain frame has a box on it.
+
+
+def test_cameras_have_alarms_of_their_own(tmp_path):
+    events = events_of(tmp_path, story(tmp_path / "a.mp4", "..F"), story(tmp_path / "b.mp4", "S"))
+    assert [(event["camera"], event["class"]) for event in events] == [("camera 1", "smoke"), ("camera 0", "fire")]
+
+
+def test_a_folder_plays_in_natural_order_and_past_a_bad_picture(tmp_path):
+    for number, letter in enumerate(".........FFF"):
+        (tmp_path / f"frame{number}.jpg").write_bytes(b"bad" if number == 4 else encode_jpeg(plain(letter)))
+    assert brief(events_of(tmp_path, tmp_path)) == [("fault", 0.8), ("recovered", 1.0), ("alarm", 2.2)]
+
+
+def test_an_alarm_comes_even_if_its_snapshot_cannot_be_saved(tmp_path):
+    (tmp_path / "snapshots").touch()
+    [event] = events_of(tmp_path, story(tmp_path / "a.mp4", "F"))
+    assert (event["event"], event["snapshot"]) == ("alarm", None)
+
+
+@pytest.mark.parametrize("failure", ["killed", "stalled"])
+def test_a_failed_stream_is_a_fault_that_keeps_its_alarm(tmp_path, failure, capfd, caplog):
+    av.logging.set_level(av.logging.DEBUG)
+    caplog.set_level(1, "libav")
+    with LoopbackCamera(plain("F")) as camera:
+        events = events_of(tmp_path, parse_address(camera.address), fps=50, timeout=2, duration=60)
+        seen = [next(events)]
+        if failure == "killed":
+            camera.kill()
+        else:
+            camera.picture = None
+        seen.append(next(events))
+        time.sleep(0.3)  # Longer than the quiet frames that clear an alarm would take.
+        camera.picture = plain(".")
+        if failure == "killed":
+            camera.start()
+        seen += [next(events), next(events)]
+        events.close()
+    assert [event["event"] for event in seen] == ["alarm", "fault", "recovered", "clear"]
+    assert ("no frame came" in seen[1]["reason"]) == (failure == "stalled")
+    everything = f"{seen} {capfd.readouterr()} {caplog.text} {list(tmp_path.rglob('*'))}"
+    assert "hunter" not in everything
+    assert TOKEN not in everything
+
+
+def test_a_dead_stream_is_one_fault_and_holds_up_no_other_input(tmp_path):
+    with closed_port() as port:
+        dead = parse_address(f"rtsp://admin:secret@127.0.0.1:{port}/live")
+        events = list(events_of(tmp_path, dead, story(tmp_path / "a.mp4", "F"), Path("gone.mp4"), duration=3))
+    assert sorted((event["camera"][-1], event["event"]) for event in events) == [
+        ("0", "fault"),
+        ("1", "alarm"),
+        ("2", "fault"),
+    ]
+
+
+def test_a_slow_reader_gets_only_the_newest_frame():
+    with LoopbackCamera(plain(".")) as camera:
+        feed = feeds.LiveFeed(parse_address(camera.address), 1000, 30, time.monotonic())
+        while not feed.take():
+            time.sleep(0.01)
+        for letter in ".F":
+            camera.picture, enough = plain(letter), camera.sent + 60
+            while camera.sent < enough:
+                time.sleep(0.01)
+        [newest] = feed.take()
+        feed.close()
+    assert newest.picture[..., 2].min() > 200
