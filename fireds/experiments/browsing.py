@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from fireds.experiments.mistakes import _predicted, likely_mistakes
-from fireds.experiments.predictions import run_detections
+from fireds.experiments.mistakes import likely_mistakes
+from fireds.experiments.predictions import already_predicted, run_detections
 from fireds.experiments.runs import Run, find_run, list_runs
 from fireds.experiments.scoring import DEFAULT_CONFIDENCE, GroundTruth
-from fireds.experiments.scoring.verdicts import judge
+from fireds.experiments.scoring.matching import judge
 from fireds.present.app.results import Results, ResultTables, RunTables
 from fireds.progress import log
 from fireds.workspace.catalog import curated_images
@@ -39,7 +39,7 @@ def results_to_browse(workspace: Workspace, run_ids: Sequence[str] = ()) -> Resu
 
 
 def _judged(snapshot: Snapshot, run: Run, confidence: float) -> RunTables:
-    images, boxes = _predicted(run, curated_images(snapshot)), snapshot.read(BOXES)
+    images, boxes = already_predicted(run, curated_images(snapshot)), snapshot.read(BOXES)
     detections = run_detections(run, images) if len(images) else boxes.head(0).assign(score=0.0)
     labels = dict(snapshot.read(SOURCES, ["name", "labels"]).to_numpy())
     truth = GroundTruth(images[images["label_state"] != "unlabelled"], boxes, labels)

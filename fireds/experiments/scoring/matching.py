@@ -38,8 +38,7 @@ class Matches:
 
 def match(truth: GroundTruth, detections: pd.DataFrame, sizes: tuple[str, ...] = tuple(AREAS)) -> dict[str, Matches]:
     """The matches for each of `sizes`. `detections` have the columns of boxes, and `score`."""
-    ranked = truth.scorable(detections).sort_values(["score", "image"], ascending=[False, True], kind="stable")
-    ranked = ranked.groupby(["image", "category"]).head(MOST_DETECTIONS).reset_index(drop=True)
+    ranked = _ranked(truth, detections)
     matches = {size: _unmatched(ranked, truth.boxes, size) for size in sizes}
     near = _near_a_true_box(ranked, truth.boxes)
     if len(near):
@@ -50,6 +49,29 @@ def match(truth: GroundTruth, detections: pd.DataFrame, sizes: tuple[str, ...] =
             found.counted[rows] = ~np.hstack([verdict["dtIgnore"] for verdict in of_size]).T
             found.correct[rows] = np.hstack([verdict["dtMatched"] for verdict in of_size]).T & found.counted[rows]
     return matches
+
+
+def judge(truth: GroundTruth, detections: pd.DataFrame, confidence: float) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The detections from `confidence` up, with a `verdict` at IoU 0.5, and the true boxes that they miss.
+
+    A verdict is tp, fp, or unscored where `match` leaves the detection out.
+    """
+    shown = detections[detections["score"] >= confidence].reset_index(drop=True)
+    ranked = _ranked(truth, shown.assign(row=shown.index))
+    verdicts, found = np.full(len(shown), "unscored", object), np.zeros(len(truth.boxes), bool)
+    verdicts[ranked["row"]] = "fp"
+    near = ranked.iloc[_near_a_true_box(ranked, truth.boxes)]
+    rows = near["row"].to_numpy()
+    for verdict in _coco_verdicts(truth.boxes, near, ("all",)) if len(near) else ():
+        for number, true_number in zip(verdict["dtIds"], verdict["dtMatches"][0], strict=True):
+            if true_number:
+                verdicts[rows[number - 1]], found[true_number - 1] = "tp", True
+    return shown.assign(verdict=pd.array(verdicts, "str")), truth.boxes[~found]
+
+
+def _ranked(truth: GroundTruth, detections: pd.DataFrame) -> pd.DataFrame:
+    ranked = truth.scorable(detections).sort_values(["score", "image"], ascending=[False, True], kind="stable")
+    return ranked.groupby(["image", "category"]).head(MOST_DETECTIONS).reset_index(drop=True)
 
 
 def _unmatched(ranked: pd.DataFrame, boxes: pd.DataFrame, size: str) -> Matches:

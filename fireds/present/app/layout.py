@@ -35,7 +35,7 @@ _RUN_FIELDS = {
     **dict.fromkeys(["_tp", "_fp", "_fn"], fo.IntField),
     "_alarm": fo.FloatField,
 }
-_DRAWN = ["tags", "view_boxes", "ground_truth", "view_note", "reason"]
+_DRAWN = ["view_boxes", "ground_truth", "view_note", "reason"]
 _CLASS_COLOURS = {"fire": "#e61e28", "smoke": "#46c8ff"}
 _VERDICT_COLOURS = {"tp": "#1faa59", "fp": "#e040fb", "fn": "#ffb300", "unscored": "#9e9e9e", "mistake": "#ffb300"}
 _SIDE_BY_SIDE = [("group_size", 1), ("group", 1), ("picture", 1), ("kept", -1)]
@@ -162,4 +162,4 @@ def _colours(judged_fields: list[str]) -> fo.ColorScheme:
         return {"path": path, "colorByAttribute": attribute, "valueColors": values}
 
     judged = [coloured(path, "verdict", _VERDICT_COLOURS) for path in judged_fields]
-    return fo.ColorScheme(color_by="value", fields=[coloured("ground_truth", "label", _CLASS_COLOURS), *judged])
+    return fo.ColorScheme(color_by="value", opacity=1, fields=[coloured("ground_truth", "label", _CLASS_COLOURS), *judged])

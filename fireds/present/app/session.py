@@ -126,6 +126,9 @@ def _client(database: Database, log: Path) -> Iterator[MongoClient]:
         )
     try:
         client: MongoClient = MongoClient(database.uri, serverSelectionTimeoutMS=_MILLISECONDS_TO_CONNECT)
+    except (PyMongoError, ValueError) as error:
+        raise UserError(f"FiftyOne's database_uri cannot be used: {error}") from error
+    try:
         with client:
             client[database.name]["datasets"].find_one({"name": database.dataset})
             yield client
