@@ -32,7 +32,7 @@ def draw_boxes(
     scale = [width / picture.shape[1], height / picture.shape[0]] * 2
     corners = (np.reshape(xyxy, (-1, 4)) * scale).clip(0, [width - 1, height - 1] * 2).round().astype(int).tolist()
     colours = [COLOURS.get(label.lower(), _OTHER_COLOUR) for label in labels]
-    line, text_size = max(round(max(height, width) / 280), 1), _text_size(drawn)
+    line, text_size = max(round(max(height, width) / 230), 1), _text_size(drawn)
     for box, colour in list(zip(corners, colours, strict=True))[::-1]:
         _outline(drawn, box, colour, line)
 

@@ -1,0 +1,27 @@
+"""Writing pictures as an MP4 file that any player shows."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from itertools import chain
+
+import av
+import numpy as np
+
+_TICK = Fraction(1, 90_000)
+
+
+def write_video(path: str, frames: Iterable[tuple[float, np.ndarray]]) -> None:
+    """From seconds and BGR pictures, so a varying frame rate is kept. With no frames there is no file."""
+    frames = iter(frames)
+    if (first := next(frames, None)) is None:
+        return
+    height, width = first[1].shape[:2]
+    with open(path, "wb") as file, av.open(file, "w", "mp4") as container:  # noqa: PTH123
+        stream = container.add_stream("libx264", options={"preset": "veryfast", "crf": "20"})
+        stream.width, stream.height, stream.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
+        stream.codec_context.time_base = _TICK
+        for seconds, picture in chain([first], frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "bgr24")
+            frame.pts, frame.time_base = round(seconds / _TICK), _TICK
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())

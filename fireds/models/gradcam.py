@@ -1,0 +1,73 @@
+"""Grad-CAM (Selvaraju et al., 2017) for YOLOs. It starts from the candidates, so all heads are alike to it."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from ultralytics.nn.modules import Detect
+
+from fireds.errors import UserError
+from fireds.models.detectors.detector import Detections, Detector
+
+
+class Explanation(NamedTuple):
+    heat: np.ndarray  # Of the picture's size, from 0 to 1.
+    found: Detections  # The boxes that it explains.
+
+
+class GradCam:
+    """On the layers that the head reads, or on the one given. With a `label`, it explains only that class."""
+
+    def __init__(self, detector: Detector, name: str, label: str | None = None, layer: int | None = None) -> None:
+        layers = getattr(detector.network, "model", None)
+        if not isinstance(layers, nn.Sequential) or not isinstance(head := layers[-1], Detect):
+            raise UserError(f"{name} is not a YOLO, and explain knows no other models. Its boxes: fireds predict")
+        if layer is not None and not 0 <= layer < len(layers) - 1:
+            raise UserError(f"--layer takes 0 to {len(layers) - 2} for {name}; its head reads {head.f}.")
+        self._wanted = torch.tensor([label is None or label.lower() == each.lower() for each in detector.classes])
+        if not self._wanted.any():
+            raise UserError(f"{name} has no class {label!r}. Give --class one of: {', '.join(detector.classes)}.")
+        self._detector, self._head = detector, head
+        self._layers = [layers[index] for index in (head.f if layer is None else [layer])]
+
+    def __call__(self, picture: np.ndarray, confidence: float) -> Explanation:
+        """Explains the candidates above `confidence` or, if there are none, the best one, more faintly."""
+        batch = self._detector.preprocess([picture])
+        candidates, features = self._forward(batch.images.requires_grad_())
+        scores = candidates[0, 4:].float() * self._wanted.to(candidates.device)[:, None]
+        best, place = scores.max().item(), batch.placements[0]
+        floor = min(confidence, 0.999 * best)
+
+        heat = np.zeros(place.scaled, np.float32)
+        # Class by class, since what speaks for fire often speaks against smoke.
+        for chosen in (row[row > floor] for row in scores if row.max() > floor):
+            # Before the sigmoid, or the surest boxes would have the least say.
+            gradients = torch.autograd.grad(chosen.logit(1e-7).sum(), features, retain_graph=True)
+            whole = np.sum([_heat(*pair, batch.images.shape[2:]) for pair in zip(features, gradients, strict=True)], 0)
+            inside = whole[place.top :, place.left :][: place.scaled[0], : place.scaled[1]]
+            heat = np.maximum(heat, inside / (inside.max() or 1))
+        if best < confidence:  # At full strength, an empty scene would look ablaze.
+            heat *= (best / confidence) ** 0.5
+        (found,) = self._detector.postprocess(torch.cat([candidates[0, :4], scores]).detach()[None], batch, floor)
+        return Explanation(cv2.resize(heat, picture.shape[1::-1]), found)
+
+    def _forward(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        features: list[Tensor] = []
+        hooks = [layer.register_forward_hook(lambda _, __, output: features.append(output)) for layer in self._layers]
+        self._head.shape = None  # A grid left by an earlier prediction cannot be differentiated through.
+        try:
+            with torch.enable_grad():
+                return self._detector.candidates(images), features
+        finally:
+            for hook in hooks:
+                hook.remove()
+
+
+def _heat(feature: Tensor, gradient: Tensor, size: torch.Size) -> np.ndarray:
+    # Summed rather than averaged, so that layers of different sizes can be added.
+    weights = gradient.float().sum((2, 3), keepdim=True)
+    heat = (weights * feature.detach().float()).sum(1, keepdim=True).relu()
+    return F.interpolate(heat, size, mode="bicubic").relu()[0, 0].cpu().numpy()
