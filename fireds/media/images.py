@@ -6,6 +6,7 @@ Ordinary JPEGs go through libjpeg-turbo, which frees the GIL; everything else go
 import hashlib
 import io
 import struct
+import sys
 import warnings
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
@@ -207,8 +208,10 @@ def _open(file: io.BufferedIOBase, start: bytes) -> "Image":
 
         pillow_heif.register_heif_opener()
         formats += ("HEIF",)
+    # Ultralytics swaps Pillow's function for one that answers a broken file by trying to install a package.
+    open_image = getattr(sys.modules.get("ultralytics.utils.patches"), "_image_open", pillow.open)
     try:
-        return pillow.open(file, formats=formats)
+        return open_image(file, formats=formats)
     except (pillow.DecompressionBombError, pillow.DecompressionBombWarning) as error:
         raise ValueError(_TOO_MANY_PIXELS) from error
     except pillow.UnidentifiedImageError as error:
