@@ -25,7 +25,7 @@ from fireds.workspace.schemas import CLASSES
 
 RECALL_LEVELS = np.linspace(0, 1, 101)
 _CURVES = {"loss": "Training loss", "map50": "Val mAP50 (%)", "map50_95": "Val mAP50-95 (%)"}
-_LINES, _MARKERS = ("-", "--", ":"), "osD^vP<X>"
+_LINES, _MARKERS = ("-", "--", ":"), "osD^vP<X>hp"
 _LEGEND_LETTERS = 90  # What fits across a figure.
 
 
@@ -143,5 +143,6 @@ def _accuracy_against_speed(study: Study, rows: pd.DataFrame, path: Path) -> Non
             axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.margins(0.1)
+        axes.set_ylim(bottom=max(0, axes.get_ylim()[0]))
         spread = ", mean ± standard deviation" * (study.seeds > 1)
         axes.set(xlabel=f"Frames a second, on {rows['hardware'].iloc[0]}", ylabel=f"{HEADINGS[metric]} (%){spread}")

@@ -16,6 +16,7 @@ from fireds.workspace.catalog import curated_images
 from fireds.workspace.store import Workspace
 
 DIFFERENT_DATASET = "different dataset"
+_FEWEST_WITH_BOXES = 20  # A handful of sample files is not the dataset.
 _WHOLE = 0.99  # Downloads differ by a few files.
 
 
@@ -80,10 +81,10 @@ def _on_known_dataset(workspace: Workspace, dataset: str, settings: SplitSetting
     is_of_it = images["relative_path"].str.fullmatch("|".join(f"(?:{each.file_pattern.pattern})" for each in editions))
     shares = is_of_it.groupby(images["source"]).mean()
     sources = list(shares.index[shares > 0.5])
-    if not sources:
-        log.warning("The paper used %s, which is not in this workspace. The study runs on the current split.", dataset)
-        return None
     chosen, settings = images[images["source"].isin(sources)], settings or SplitSettings()
+    if chosen["label_state"].eq("positive").sum() < _FEWEST_WITH_BOXES:
+        log.warning("The paper used %s, of which there is little or none here. Using the current split.", dataset)
+        return None
     if not _has_official_test(chosen):
         settings = replace(settings, keep_test=False, official=False)
     data = _split(workspace, replace(settings, sources=settings.sources or sources))

@@ -77,6 +77,12 @@ def run_study(
 
 def plan_study(workspace: Workspace, study: Study, prepared: Prepared) -> Plan:
     data = prepared.data.learnable_by(entry.spec for entry in study.entries)
+    for part in ("train", study.manifest.score_on):
+        if data.truth(part).boxes.empty:
+            raise UserError(
+                f"No {part} image has a box (split: {data.split.description}), so there is nothing to compare. "
+                "Ingest more images of fire or smoke, or choose another split."
+            )
     if study.manifest.design == "leakage":
         return leakage(workspace.snapshot(), study, data)
     if study.manifest.design == "cross-source":

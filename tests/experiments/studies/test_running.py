@@ -8,6 +8,7 @@ import pytest
 from fireds.curate.ingest import ingest
 from fireds.experiments.data import run_data, store_data
 from fireds.experiments.demo.datasets import write_datasets
+from fireds.experiments.demo.pictures import numbered_scene
 from fireds.experiments.runs import Outcome, list_runs
 from fireds.experiments.scoring import score
 from fireds.experiments.scoring.matching import match
@@ -15,6 +16,7 @@ from fireds.experiments.studies.documents import escape_latex
 from fireds.experiments.studies.figures import precision_at_recalls
 from fireds.experiments.studies.manifest import shipped_studies
 from fireds.experiments.training import plan_run
+from fireds.media.images import encode_jpeg
 from fireds.workspace.store import Workspace
 
 TINY = ("--epochs", 1, "--imgsz", 64)
@@ -132,6 +134,15 @@ def test_a_dry_run_lists_what_is_left_and_changes_nothing(cli, trained, write):
     assert (done["state"], done["estimated_minutes"], left["state"], left["seed"]) == ("finished", 0, "to train", 1)
     assert left["estimated_minutes"] > 0
     assert files() == before
+
+
+def test_a_test_set_with_no_box_is_refused_before_training(cli, curated, write, tmp_path):
+    (tmp_path / "lanterns").mkdir()
+    for number in range(900, 903):
+        (tmp_path / "lanterns" / f"{number}.jpg").write_bytes(encode_jpeg(numbered_scene(number).bgr))
+    recipe = write("sources: {path: lanterns, unlabelled: negative}\nsplit: {holdout: lanterns}\nmodels: yolov8n")
+    assert "No test image has a box" in cli("run", recipe, *TINY, status=2).err
+    assert not list_runs(curated)
 
 
 def test_a_dry_run_needs_no_data(cli, workspace):
