@@ -47,10 +47,15 @@ def _latex_table(caption: str, cells: pd.DataFrame, notes: Sequence[str]) -> str
     def alignment(column: pd.Series) -> str:
         return "c" if column.isin([TICK, ""]).all() else "r" if column.str.fullmatch(_NUMBERS).all() else "l"
 
-    header, *body = (" & ".join(map(escape_latex, row)) + r" \\" for row in [cells.columns, *cells.to_numpy()])
+    def heading(name: str) -> str:
+        """On two lines if it has a bracket, so that the table need not shrink so far."""
+        return r"\shortstack{" + r"\\".join(map(escape_latex, re.split(r" (?=\()", name, maxsplit=1))) + "}"
+
+    header = " & ".join(map(heading, cells.columns)) + r" \\"
+    body = (" & ".join(map(escape_latex, row)) + r" \\" for row in cells.to_numpy())
     lines = [
         r"\begin{table*}",
-        r"\centering",
+        r"\centering\setlength{\tabcolsep}{4pt}",
         rf"\caption{{{escape_latex(caption)}}}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{''.join(alignment(cells[name]) for name in cells)}}}",

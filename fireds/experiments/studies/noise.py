@@ -44,4 +44,4 @@ def difference(row: Sample, baseline: Sample, groups: int) -> Difference:
         freedom = 1 / ((variances / total) ** 2 / (counts - 1)).sum()
         margin = float(stdtrit(freedom, 0.975) * np.sqrt(total))
     verdict = WITHIN_NOISE if abs(delta) <= margin else BETTER if delta > 0 else WORSE
-    return Difference(delta, delta - margin, delta + margin, verdict)
+    return Difference(delta, max(delta - margin, -1), min(delta + margin, 1), verdict)

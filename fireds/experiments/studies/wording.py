@@ -62,7 +62,9 @@ def published_table(table: pd.DataFrame) -> pd.DataFrame | None:
         for name in names
         if name in HEADINGS
     }
-    return pd.DataFrame({"Model": table["model"]} | columns) if columns else None
+    return (
+        pd.DataFrame({"Model": table["model"], **columns, "Published on": table["published_on"]}) if columns else None
+    )
 
 
 def published_caption(study: Study, table: pd.DataFrame) -> str:

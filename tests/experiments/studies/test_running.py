@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -71,7 +72,7 @@ def test_the_table_has_ticks_spread_verdicts_and_marked_published_figures(cli, c
     assert (rows[2]["status"], rows[2]["failure"]) == ("1 of 3 seeds failed", "MemoryError: too large")
     assert pd.read_parquet(out)["published_map50"].tolist() == [0.88, 0.892, 0.885, 0.916]
     for suffix in (".md", ".tex"):
-        assert "Published mAP50 (different dataset)" in out.with_suffix(suffix).read_text("utf-8")
+        assert re.search(r"Published mAP50\W+\(different dataset\)", out.with_suffix(suffix).read_text("utf-8"))
 
 
 def test_a_study_whose_baseline_or_every_run_fails_still_has_its_table(cli, curated, simulated, write):
