@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fireds.experiments.predictions import CORNERS, already_predicted, run_detections
+from fireds.experiments.predictions import CORNERS, already_predicted, confident_detections
 from fireds.experiments.runs import Run, list_runs
 from fireds.experiments.scoring import DEFAULT_CONFIDENCE, GroundTruth
 from fireds.workspace.catalog import all_images
@@ -22,6 +22,8 @@ _COLUMNS = {
     **dict.fromkeys(["runs_agreeing", "runs"], "int"),
     **dict.fromkeys(["source", "split", "path"], "str"),
 }
+_MOST_RUNS = 10
+_LEAST_SCORE = 0.1  # Below it lie the misses of a model that has learnt little.
 _FAINT = 0.05  # A weaker detection is no evidence either way.
 _SAME_THING = 0.3  # Of the smaller box. People draw one box or five round a fire, so IoU would accuse too many.
 _SAME_PLACE = 0.5  # IoU. A flame inside a box of smoke is no confusion of the two.
@@ -29,19 +31,23 @@ _SIZE_STEPS = (0.05, 0.15)  # A box's side, as a share of its image's.
 
 
 def likely_mistakes(workspace: Workspace, runs: Sequence[Run] | None = None) -> pd.DataFrame:
-    """The kept images' doubtful labels, most doubtful first; by default by every finished run. No model is run."""
-    snapshot = workspace.snapshot()
+    """The kept images' doubtful labels, most doubtful first; by default by the newest runs. No model is run."""
+    snapshot, nothing = workspace.snapshot(), pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS)
+    if runs is None:
+        runs = [run for run in list_runs(workspace) if run.is_finished][:_MOST_RUNS]
+    if not runs:
+        return nothing
     images = all_images(snapshot)
     images = images[images["kept"] & images["label_state"].ne("unlabelled") & images["original_id"].isna()]
     labels = dict(snapshot.read(SOURCES, ["name", "labels"]).to_numpy())
     truth = GroundTruth(images, snapshot.read(BOXES), labels)
     witnesses = [
         _Witness(run, predicted, truth)
-        for run in (list_runs(workspace) if runs is None else runs)
+        for run in runs
         if run.is_finished and len(predicted := already_predicted(run, truth.images))
     ]
     if not witnesses:
-        return pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS)
+        return nothing
     found = _with_wrong_classes(_missing(truth, witnesses), _unseen(truth, witnesses))
     found = found.merge(images[["id", "source", "split", "path"]], left_on="image_id", right_on="id")
     found = found.sort_values(["score", "image_id", *CORNERS], ascending=[False, *[True] * 5], ignore_index=True)
@@ -52,8 +58,7 @@ class _Witness:
     """What one run saw, and how far it can be trusted."""
 
     def __init__(self, run: Run, predicted: pd.DataFrame, truth: GroundTruth) -> None:
-        detections = run_detections(run, predicted)
-        self.detections = truth.scorable(detections[detections["score"] >= _FAINT])
+        self.detections = truth.scorable(confident_detections(run, predicted, _FAINT))
         self.threshold = max(run.outcome.confidence or 0, DEFAULT_CONFIDENCE)
         self._looked_at = among(truth.images["id"], predicted["id"]).to_numpy()
         self.on_labels = self.confidence_on(truth.boxes)
@@ -81,9 +86,9 @@ def _missing(truth: GroundTruth, witnesses: list[_Witness]) -> pd.DataFrame:
     """Confident detections with no label of their class; one row for those that lie on each other."""
     confident = pd.concat([each.detections[each.detections["score"] >= each.threshold] for each in witnesses])
     confident = confident.sort_values(["score", *CORNERS], ascending=False, ignore_index=True)
-    strays = confident.drop(index=_overlaps(confident, truth.boxes)["first"]).reset_index(drop=True)
+    strays = confident.drop(_overlaps(confident, truth.boxes)["first"]).reset_index(drop=True)
     pairs = _overlaps(strays, strays)
-    strays = strays.drop(index=pairs.loc[pairs["second"] < pairs["first"], "first"])
+    strays = strays.drop(pairs.loc[pairs["second"] < pairs["first"], "first"])
     confidences = np.array([each.confidence_on(strays) for each in witnesses])
     agreeing = confidences >= [[each.threshold] for each in witnesses]
     rows = strays.assign(kind=MISSING, label=None, suggested=strays["label"], confidence=strays["score"])
@@ -97,7 +102,7 @@ def _unseen(truth: GroundTruth, witnesses: list[_Witness]) -> pd.DataFrame:
     evidence = (1 - confidences) * [each.recall_of_like for each in witnesses]
     rows = truth.boxes.assign(kind=UNSEEN, suggested=None, confidence=confidences.max(axis=0))
     unseen = agreeing.all(axis=0)
-    return _scored(rows[unseen], witnesses, evidence[:, unseen], agreeing[:, unseen])
+    return _scored(rows.loc[np.flatnonzero(unseen)], witnesses, evidence[:, unseen], agreeing[:, unseen])
 
 
 def _scored(rows: pd.DataFrame, witnesses: list[_Witness], evidence: np.ndarray, agreeing: np.ndarray) -> pd.DataFrame:
@@ -108,7 +113,7 @@ def _scored(rows: pd.DataFrame, witnesses: list[_Witness], evidence: np.ndarray,
         runs_agreeing=(agreeing & (weights > 0)).sum(axis=0),
         runs=(weights > 0).sum(axis=0),
     )
-    return rows[rows["score"].gt(0) & rows["runs_agreeing"].gt(0)].reset_index(drop=True)
+    return rows[rows["score"].ge(_LEAST_SCORE) & rows["runs_agreeing"].gt(0)].reset_index(drop=True)
 
 
 def _with_wrong_classes(missing: pd.DataFrame, unseen: pd.DataFrame) -> pd.DataFrame:
@@ -121,7 +126,7 @@ def _with_wrong_classes(missing: pd.DataFrame, unseen: pd.DataFrame) -> pd.DataF
         kind=WRONG_CLASS,
         score=1 - (1 - labelled["score"]) * (1 - detected["score"]),
     )
-    return pd.concat([wrong, missing.drop(index=pairs["second"]), unseen.drop(index=pairs["first"])])
+    return pd.concat([wrong, missing.drop(pairs["second"]), unseen.drop(pairs["first"])])
 
 
 def _overlaps(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:

@@ -48,6 +48,13 @@ def already_predicted(run: Run, images: pd.DataFrame) -> pd.DataFrame:
     return images[among(images["md5"], pd.concat(md5s))] if md5s else images.head(0)
 
 
+def confident_detections(run: Run, images: pd.DataFrame, least: float) -> pd.DataFrame:
+    """The stored ones from this score up. Most are far fainter, so it is much quicker than `run_detections`."""
+    paths = sorted(_folder(run, run.record.settings.imgsz).glob("*.parquet"))
+    rows = pd.concat([_read(path, filters=[("score", ">=", least)]) for path in paths]).drop_duplicates()
+    return rows.merge(images[["id", "md5"]].rename(columns={"id": "image_id"})).drop(columns="md5")
+
+
 def stored_detections(folder: Path, images: pd.DataFrame, load: Callable[[], "Detector"]) -> pd.DataFrame:
     """The detections on `images`. `load` is called only if `folder` lacks some.
 
@@ -106,8 +113,8 @@ def _folder(run: Run, imgsz: int) -> Path:
     return run.folder / "predictions" / str(imgsz)
 
 
-def _read(path: Path, columns: list[str] | None = None) -> pd.DataFrame:
+def _read(path: Path, columns: list[str] | None = None, filters: list[tuple] | None = None) -> pd.DataFrame:
     try:
-        return pq.read_table(path, columns=columns).to_pandas()
+        return pq.read_table(path, columns=columns, filters=filters).to_pandas()
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path} is damaged. Delete it, and its predictions will be made again.") from error

@@ -21,7 +21,5 @@ def report(workspace: Workspace, out: Path | str, title: str | None = None) -> R
     runs = [run for run in list_runs(workspace) if run.is_finished]
     files = {f"{run.spec.name}, run {run.id}": run.folder / "curves.csv" for run in runs[:_MOST_CURVES]}
     curves = {name: pd.read_csv(file) for name, file in files.items() if file.is_file()}
-    experiments = Experiments(
-        runs_table(workspace), curves, likely_mistakes(workspace, runs), notices * bool(synthetic)
-    )
+    experiments = Experiments(runs_table(workspace), curves, likely_mistakes(workspace), notices * bool(synthetic))
     return write_report(workspace, out, experiments, title)

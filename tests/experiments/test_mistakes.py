@@ -100,8 +100,9 @@ def test_each_kind_of_mistake_is_found_once_and_ranked(workspace):
         RIGHT | {"fire0": [("fire", 0.9, 40, 45, 50, 55), ("fire", 0.9, 60, 60, 70, 70)]},
         {"fire0": RIGHT["fire0"]},
         {name: [] for name in RIGHT},
+        RIGHT | {"fire0": [], "fire1": [], "fire2": []},
     ],
-    ids=["right", "unknown class", "unlabelled", "unsure", "drawn in parts", "not looked at", "blind run"],
+    ids=["right", "unknown class", "unlabelled", "unsure", "drawn in parts", "not looked at", "blind run", "weak run"],
 )
 def test_what_is_no_mistake(workspace, detections):
     add_run(workspace, detections)

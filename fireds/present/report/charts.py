@@ -1,6 +1,7 @@
 """The page's plots, each as the address of a picture, or None where there is nothing to plot."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -37,7 +38,8 @@ def box_counts(images: pd.DataFrame, boxes: pd.DataFrame) -> dict[str, tuple[np.
 
 
 def _grid(points: np.ndarray) -> np.ndarray:
-    return np.histogram2d(*points.clip(0, 1).T, bins=_BINS, range=[(0, 1), (0, 1)])[0]
+    rows, columns = points.clip(0, 1).T
+    return np.histogram2d(rows, columns, bins=_BINS, range=[(0, 1), (0, 1)])[0]
 
 
 def box_maps(images: pd.DataFrame, boxes: pd.DataFrame) -> Markup | None:
@@ -55,7 +57,7 @@ def box_maps(images: pd.DataFrame, boxes: pd.DataFrame) -> Markup | None:
         return _address(figure)
 
 
-def _heat_map(axes: Axes, grid: np.ndarray, label: str, origin: str, ticks: list[str]) -> Axes:
+def _heat_map(axes: Axes, grid: np.ndarray, label: str, origin: Literal["upper", "lower"], ticks: list[str]) -> Axes:
     extent = (0, 1, 1, 0) if origin == "upper" else (0, 1, 0, 1)
     shades = axes.imshow(grid, _COLOUR_MAPS[label], PowerNorm(0.6, vmin=0), origin=origin, extent=extent)
     bar = axes.figure.colorbar(shades, location="bottom", ticks=MaxNLocator(4, integer=True), aspect=24, label="boxes")
@@ -88,7 +90,7 @@ def bench_bars(rows: pd.DataFrame) -> Markup | None:
         return None
     rows, places = rows.reset_index(drop=True), np.arange(len(rows))
     with styled_figure(_WIDTH, 1.3 + 0.32 * len(rows)) as figure:
-        speed, *accuracy = figure.subplots(1, 1 + rows["map50"].notna().any(), sharey=True, squeeze=False)[0]
+        speed, *accuracy = figure.subplots(1, 2 if rows["map50"].count() else 1, sharey=True, squeeze=False)[0]
         stages = rows[list(_STAGES)].astype(float)
         for column, name in _STAGES.items():
             speed.barh(places, stages[column], 0.6, left=stages.cumsum(axis=1)[column] - stages[column], label=name)

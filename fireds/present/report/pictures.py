@@ -26,6 +26,10 @@ class Picture:
     height: int
     boxes: list[tuple]  # Label and corners, in pixels.
 
+    @property
+    def aspect(self) -> float:
+        return self.width / self.height
+
 
 class Pictures:
     def __init__(self, workspace_root: Path, images: pd.DataFrame, boxes: pd.DataFrame) -> None:

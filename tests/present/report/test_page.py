@@ -83,6 +83,15 @@ def test_the_figures_with_the_sources_unplugged(ingested, report, tmp_path):
     assert str(tmp_path) not in (tmp_path / "report.html").read_text("utf-8")
 
 
+def test_augmented_copies_are_counted_apart(ingested, report, cli):
+    split(ingested)
+    before = report()
+    cli("augment")
+    after = report()
+    assert "augmented copies" in text_of(after, "funnel")
+    assert all(rows_of(after, name) == rows_of(before, name) for name in ("funnel", "sources", "split", "leaks"))
+
+
 def test_an_adopted_split_shows_its_leaks(ingested, report):
     split(ingested, SplitSettings(official=True))
     assert "In the current split 2 of the 3" in text_of(report(), "leaks")
