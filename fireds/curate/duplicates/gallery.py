@@ -61,7 +61,7 @@ class Gallery:
 
     def _measure(self, first: np.ndarray, second: np.ndarray, guesses: np.ndarray) -> np.ndarray:
         wanted = np.unique(self.picture_of[np.concatenate([first, second])])
-        self._describe(wanted[~self._has_textures[wanted]])
+        self._describe(wanted[~self._has_textures[wanted]], for_search=False)
         guesses = np.linalg.inv(self.views["frame"][second]) @ guesses @ self.views["frame"][first]
 
         def measure(batch: slice) -> np.ndarray:
@@ -80,16 +80,18 @@ class Gallery:
 
     def _described_views(self) -> np.ndarray:
         stored = self.cache.load("views").get("views", np.empty(0, describing.VIEW))
-        if described := self._describe(np.flatnonzero(positions(stored["key"], self.keys) < 0)):
+        if described := self._describe(np.flatnonzero(positions(stored["key"], self.keys) < 0), for_search=True):
             stored = np.concatenate([stored, *described])
             stored = stored[np.argsort(stored["key"])]
             self.cache.save("views", {"views": stored})
         return stored[positions(self.keys, stored["key"] & ~np.uint64(1)) >= 0]
 
-    def _describe(self, pictures: np.ndarray) -> list[np.ndarray]:
+    def _describe(self, pictures: np.ndarray, for_search: bool) -> list[np.ndarray]:
         """The pictures' views, in batches. Their textures are kept."""
         parts = [pictures[start : start + _BATCH] for start in range(0, len(pictures), _BATCH)]
-        batches = [(self.root, [self.md5s[picture] for picture in part], self.aspects[part]) for part in parts]
+        batches = [
+            (self.root, [self.md5s[picture] for picture in part], self.aspects[part], for_search) for part in parts
+        ]
         described = []
         for rows, textures in map_in_processes(describing.describe, batches, "Describing pictures"):
             is_second = rows["key"] & np.uint64(1)

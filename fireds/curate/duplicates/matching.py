@@ -7,11 +7,14 @@ from fireds.curate.duplicates import scenes, search, ties
 from fireds.curate.duplicates.arrays import first_of_each
 from fireds.curate.duplicates.comparison import Comparer
 from fireds.curate.duplicates.gallery import Gallery, open_gallery
+from fireds.curate.likeness.descriptors import LENGTH
 from fireds.curate.likeness.geometry import describe
 from fireds.curate.likeness.overlay import Entry
+from fireds.workspace.schemas import IMAGES
 from fireds.workspace.store import Snapshot
 
 _TRIES = 3
+_LEAST_SIMILARITY = 0.7 * LENGTH**2
 _COLUMNS = dict.fromkeys(["id", "md5", "source", "relative_path", "sequence"], "str") | {
     "width": "int",
     "height": "int",
@@ -48,14 +51,20 @@ def _equal(own: pd.Series, other: pd.Series, queries: pd.DataFrame, references: 
 
 
 def _by_pixels(snapshot: Snapshot, queries: pd.DataFrame, references: pd.DataFrame) -> pd.DataFrame:
-    both = pd.concat([queries, references]).drop_duplicates("id")
-    with open_gallery(snapshot.root, both) as gallery:
+    # With all the workspace's pictures in the gallery, what dedupe measured of them can be used again.
+    facts = ["md5", "width", "height"]
+    distinct = pd.concat([snapshot.read(IMAGES, facts), queries[facts], references[facts]]).drop_duplicates("md5")
+    with open_gallery(snapshot.root, distinct) as gallery:
         links = _best_links(gallery, gallery.numbers(queries["md5"]), gallery.numbers(references["md5"]))
-        distinct = both.drop_duplicates("md5").sort_values("md5")
-        edited = gallery.views["padded"][gallery.first_view].tolist()
-        facts = zip(gallery.md5s, distinct["width"].tolist(), distinct["height"].tolist(), edited, strict=True)
-        comparer = Comparer(gallery, [Entry(md5, "", "", *size, padded, (), ()) for md5, *size, padded in facts])
-        compared = comparer.compare(links["first"], links["second"], links["transform"])
+        linked, ends = np.unique([links["first"], links["second"]], return_inverse=True)
+        edited = gallery.views["padded"][gallery.first_view[linked]].tolist()
+        rows = distinct.sort_values("md5").iloc[linked].itertuples(index=False)
+        entries = [
+            Entry(md5, "", "", width, height, padded, (), ())
+            for (md5, width, height), padded in zip(rows, edited, strict=True)
+        ]
+        comparer = Comparer(gallery, entries)
+        compared = comparer.compare(*ends.reshape(2, -1), links["transform"])
         comparer.save()
     pairs = pd.DataFrame(
         {
@@ -76,8 +85,9 @@ def _best_links(gallery: Gallery, queries: np.ndarray, references: np.ndarray) -
     own, others = (np.flatnonzero(np.isin(gallery.picture_of, pictures)) for pictures in (queries, references))
     others = np.setdiff1d(others, search.crowds(gallery, others)["query"])
     # A crop is found only from the side of the whole picture, so the search goes both ways.
-    forward = search.search(gallery, own, others)
-    backward = search.search(gallery, others, np.setdiff1d(own, search.crowds(gallery, own)["query"]))
+    forward = search.close_matches(gallery, own, others, _LEAST_SIMILARITY)
+    uncrowded = np.setdiff1d(own, search.crowds(gallery, own)["query"])
+    backward = search.close_matches(gallery, others, uncrowded, _LEAST_SIMILARITY)
     matches = np.concatenate([forward, backward])
     asking = gallery.picture_of[np.concatenate([forward["query"], backward["target"]])]
     asked = gallery.picture_of[np.concatenate([forward["target"], backward["query"]])]

@@ -26,7 +26,8 @@ def search(gallery: Gallery, queries: np.ndarray, targets: np.ndarray) -> np.nda
     if not len(queries) or not len(targets):
         return np.empty(0, MATCH)
     plain = gallery.views["plain"].astype(np.float32)
-    filed = [targets[places // cells.FILINGS] for places in cells.members(gallery.views["filed_in"][targets])]
+    filings = cells.filings_among(len(gallery.views))
+    filed = [targets[places // filings] for places in cells.members(gallery.views["filed_in"][targets, :filings])]
     batch_count = core_count() * -(-len(queries) // (_QUERIES_AT_ONCE * core_count()))
     return in_batches(
         lambda batch: _search_batch(gallery, queries[batch], filed, plain),
@@ -39,21 +40,31 @@ def search(gallery: Gallery, queries: np.ndarray, targets: np.ndarray) -> np.nda
 def neighbours(gallery: Gallery, views: np.ndarray) -> np.ndarray:
     """What `search` finds among these views, worked out from the last run's answer and what has changed since."""
     keys = gallery.views["key"]
-    stored = gallery.cache.load("neighbours")
+    name = _cache_name(gallery)
+    stored = gallery.cache.load(name)
     if np.array_equal(stored.get("keys", []), keys) and np.array_equal(stored["views"], views):
         return stored["matches"]
-    now = positions(keys, stored.get("keys", keys[:0]))
-    earlier = stored.get("matches", np.empty(0, MATCH))
-    earlier["query"], earlier["target"] = now[earlier["query"]], now[earlier["target"]]
-    known = np.intersect1d(now[stored.get("views", views[:0])], views)
+    searched, earlier = _renumbered(stored, keys)
+    known = np.intersect1d(searched, views)
     new = np.setdiff1d(views, known)
     # A view that has lost a neighbour must look for the next one among all the others.
     settled = np.setdiff1d(known, earlier["query"][~np.isin(earlier["target"], views)])
     renewed = np.concatenate([earlier[np.isin(earlier["query"], settled)], search(gallery, settled, new)])
     matches = np.concatenate([_best(renewed), search(gallery, np.setdiff1d(views, settled), views)])
     matches = matches[np.argsort(matches["query"], kind="stable")]
-    gallery.cache.save("neighbours", {"keys": keys, "views": views, "matches": matches})
+    gallery.cache.save(name, {"keys": keys, "views": views, "matches": matches})
     return matches
+
+
+def close_matches(gallery: Gallery, queries: np.ndarray, targets: np.ndarray, least: float) -> np.ndarray:
+    """The matches of `search` from a similarity up. A view whose stored neighbours reach below it needs no search."""
+    searched, earlier = _renumbered(gallery.cache.load(_cache_name(gallery)), gallery.views["key"])
+    earlier = earlier[(earlier["similarity"] >= least) & (earlier["query"] >= 0)]
+    cut_short = np.flatnonzero(np.bincount(earlier["query"]) >= NEIGHBOURS)
+    complete = np.setdiff1d(np.intersect1d(queries, searched), cut_short)
+    fresh = search(gallery, np.setdiff1d(queries, complete), targets)
+    stored = earlier[np.isin(earlier["query"], complete) & np.isin(earlier["target"], targets)]
+    return np.concatenate([stored, fresh[fresh["similarity"] >= least]])
 
 
 def crowds(gallery: Gallery, views: np.ndarray) -> np.ndarray:
@@ -94,6 +105,18 @@ def align_matches(gallery: Gallery, matches: np.ndarray) -> tuple[np.ndarray, np
     first, second = matches["target"], matches["query"]
     variants = descriptors.VARIANTS[gallery.views["shape"][second], matches["variant"]]
     return gallery.align(first, second, gallery.between_pictures(first, second, variants))
+
+
+def _cache_name(gallery: Gallery) -> str:
+    return f"neighbours-{cells.filings_among(len(gallery.views))}"
+
+
+def _renumbered(stored: dict[str, np.ndarray], keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The views that were searched and their matches, by today's numbers; -1 for a view that is gone."""
+    now = positions(keys, stored.get("keys", keys[:0]))
+    matches = stored.get("matches", np.empty(0, MATCH))
+    matches["query"], matches["target"] = now[matches["query"]], now[matches["target"]]
+    return now[stored.get("views", now[:0])], matches
 
 
 def _search_batch(gallery: Gallery, queries: np.ndarray, filed: list[np.ndarray], plain: np.ndarray) -> np.ndarray:

@@ -29,10 +29,16 @@ def best_cell(descriptors: np.ndarray) -> np.ndarray:
     return (strongest + opposite * (COUNT // 2)).astype(np.int16).reshape(descriptors.shape[:-1])
 
 
+def filings_among(view_count: int) -> int:
+    """How many of its cells a view is filed in. Fewer among many views, which costs some of the weakest matches."""
+    return FILINGS if view_count <= 30_000 else FILINGS // 2 if view_count <= 70_000 else FILINGS // 4
+
+
 def filing_cells(descriptors: np.ndarray) -> np.ndarray:
+    """Best first."""
     leanings = (descriptors @ _directions()).astype(np.int32)
     ranked = np.concatenate([leanings, -leanings], axis=1) * COUNT + np.arange(COUNT, dtype=np.int32)
-    return (np.partition(ranked, -FILINGS, axis=1)[:, -FILINGS:] % COUNT).astype(np.int16)
+    return (np.sort(ranked, axis=1)[:, : -FILINGS - 1 : -1] % COUNT).astype(np.int16)
 
 
 def members(cells: np.ndarray) -> list[np.ndarray]:

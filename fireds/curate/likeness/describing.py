@@ -33,14 +33,18 @@ def picture_keys(md5s: list[str]) -> np.ndarray:
     return np.array([int(md5[:15], 16) * 2 for md5 in md5s], np.uint64)
 
 
-def describe(workspace_root: Path, md5s: list[str], aspects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The VIEW rows of these pictures, and their textures."""
+def describe(
+    workspace_root: Path, md5s: list[str], aspects: np.ndarray, for_search: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The VIEW rows of these pictures, and their textures. What only a search needs can be left out."""
     with ThumbnailStore(workspace_root) as store:
         thumbnails = store.get_many(md5s)
     keys = picture_keys(md5s)
     parts = [np.s_[start : start + _FITS_IN_CPU_CACHE] for start in range(0, len(md5s), _FITS_IN_CPU_CACHE)]
     described = [_describe_pictures(thumbnails[part], keys[part], aspects[part]) for part in parts]
     rows, textures = map(np.concatenate, zip(*described, strict=True))
+    if not for_search:
+        return rows, textures
 
     varied = descriptors.varied(rows["spectrum"], rows["shape"])
     rows["plain"] = varied[:, 0]
