@@ -88,6 +88,8 @@ def _dilated(layer: nn.Conv2d, x: Tensor) -> Tensor:
 
     On the CPU, torch's own dilated depthwise convolution is slow, and in bfloat16 its weight gradient is wrong.
     """
+    if torch.jit.is_tracing():  # An export would keep the padding of the one size that it saw.
+        return F.conv2d(x, layer.weight, layer.bias, padding=2, dilation=2, groups=layer.groups)
     batch, channels, height, width = x.shape
     rows, columns = (height + 1) // 2, (width + 1) // 2
     if height % 2 or width % 2:

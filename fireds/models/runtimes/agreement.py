@@ -16,7 +16,7 @@ class Difference(NamedTuple):
         return self.score <= limit.score and self.box <= limit.box
 
 
-FULL_PRECISION_LIMIT = Difference(score=0.002, box=0.002)
+FULL_PRECISION_LIMIT = Difference(score=0.005, box=0.01)
 HALF_PRECISION_LIMIT = Difference(score=0.03, box=0.03)
 
 

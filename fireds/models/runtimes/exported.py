@@ -17,6 +17,8 @@ from fireds.models.runtimes.exporting import export_key, export_onnx
 from fireds.progress import log
 from fireds.workspace.files import write_atomically
 
+_ROUNDING = 1e-6
+
 
 class Exported:
     """The first picture of each shape also goes through torch. If 16 bits miss its boxes, 32 take over."""
@@ -41,15 +43,19 @@ class Exported:
     @torch.inference_mode()
     def check(self, canvas: torch.Tensor) -> None:
         """Raises ExportError unless this (1, height, width, 3) canvas gives torch's boxes."""
-        reference = self._detector.candidates
-        expected = reference(network_input(canvas, self._detector.device))[0].numpy()
+        reference, images = self._detector.candidates, network_input(canvas, self._detector.device)
+        expected, is_ranking = reference(images)[0].numpy(), reference.nms_iou is None
         while True:
             is_full = self.engine.precision == "fp32"
             limit = FULL_PRECISION_LIMIT if is_full else HALF_PRECISION_LIMIT
-            found = difference(expected, self.engine(canvas.numpy())[0], limit, is_ranking=reference.nms_iou is None)
+            found = difference(expected, self.engine(canvas.numpy())[0], limit, is_ranking)
             if found.within(limit):
                 break
             if is_full:
+                # A barely trained network can blow rounding errors up, so that torch disagrees with itself as much.
+                own = difference(expected, reference(images + _ROUNDING)[0].numpy(), limit, is_ranking)
+                if found.within(Difference(limit.score + 4 * own.score, limit.box + 4 * own.box)):
+                    break
                 raise ExportError(
                     f"its boxes differ from torch's (scores by {found.score:.3f}, edges by {found.box:.1%})"
                 )

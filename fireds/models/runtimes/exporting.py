@@ -9,6 +9,7 @@ import torch
 from ultralytics.nn.modules import Detect
 
 from fireds.models.detectors.detector import Detector
+from fireds.models.runtimes import ExportError
 from fireds.models.runtimes.engines import refusals
 
 _OPSET = 18
@@ -25,6 +26,7 @@ def export_onnx(detector: Detector, canvas: tuple[int, int], any_size: bool) -> 
             layer.dynamic, layer.shape = any_size, None
     axes = {"images": {2: "height", 3: "width"}, "candidates": {2: "count"}}
     buffer = io.BytesIO()
+    torch._C._jit_set_onnx_log_enabled(False)  # Or a failure prints the whole graph.
     # The tracer warns of every size that it takes for a constant; the check against torch finds those that are not.
     with warnings.catch_warnings(action="ignore"), refusals(RuntimeError, TypeError, ValueError), torch.no_grad():
         torch.onnx.export(
@@ -38,6 +40,8 @@ def export_onnx(detector: Detector, canvas: tuple[int, int], any_size: bool) -> 
             dynamo=False,
         )
     model = onnx.load_from_string(buffer.getvalue())
+    if not model.graph.input:
+        raise ExportError("it does its work outside torch, where nothing can be exported")
     facts = {"names": dict(enumerate(detector.classes)), "imgsz": list(canvas), "stride": network.stride}
     onnx.helper.set_model_props(model, {key: str(fact) for key, fact in (facts | {"nms_iou": network.nms_iou}).items()})
     return model.SerializeToString()

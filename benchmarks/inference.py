@@ -1,0 +1,113 @@
+"""Times fireds' runtimes beside stock Ultralytics `predict`, at its defaults and at its best, on one model's weights.
+
+    python benchmarks/inference.py PICTURES [--weights STOCK.pt] [--images 200] [--imgsz 640] [--device cpu]
+
+Every contender gets the same decoded pictures one at a time, in a process of its own, and is timed from pixels to boxes
+after it has seen them all once. The contenders take turns over several rounds, and the median round counts. Without
+--weights the model is an untrained YOLOv8n with two classes, whose NMS has nothing to do.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+import pandas as pd
+
+import fireds.models  # noqa: F401 (keeps Ultralytics offline)
+from fireds.formats.folders import list_files
+from fireds.media.images import read_image
+from fireds.models import runtimes
+from fireds.present.tables import to_markdown
+from fireds.resources import core_count
+
+DEFAULTS = "Ultralytics defaults"
+CPU = [DEFAULTS, "Ultralytics torch", "Ultralytics onnx", "Ultralytics onnx dynamic"]
+CPU += ["Ultralytics openvino", "Ultralytics openvino dynamic", *(f"fireds {name}" for name in runtimes.PACKAGES)]
+CUDA = [DEFAULTS, "Ultralytics torch", "fireds torch"]
+
+
+def stock_weights(folder: Path, given: Path | None) -> Path:
+    path = folder / "model.pt"
+    if given:
+        return Path(shutil.copy(given, path))
+    import torch
+    from ultralytics.nn.tasks import DetectionModel
+
+    torch.save({"model": DetectionModel("yolov8n.yaml", nc=2, verbose=False), "train_args": {}}, path)
+    return path
+
+
+def predictor(name: str, weights: Path, imgsz: int, device: str) -> Callable[[np.ndarray], object]:
+    tool, runtime, *dynamic = name.split()
+    if tool == "fireds":
+        from fireds.models.detectors.loading import load_detector
+
+        detector = load_detector(weights, device, imgsz, runtime)
+        return lambda picture: detector.detect([picture])
+
+    import torch
+    from ultralytics import YOLO
+
+    model, options = YOLO(weights), {"imgsz": imgsz, "device": device, "verbose": False}
+    if runtime in ("onnx", "openvino"):
+        model = YOLO(model.export(format=runtime, imgsz=imgsz, dynamic=bool(dynamic)), task="detect")
+    elif runtime == "torch" and device != "cpu":
+        options["half"] = True
+    model.predict(np.zeros((imgsz, imgsz, 3), np.uint8), **options)
+    if runtime == "torch":  # Its first prediction resets the threads.
+        torch.set_num_threads(core_count())
+    return lambda picture: model.predict(picture, **options)[0].boxes.data.cpu()
+
+
+def measure(arguments: argparse.Namespace) -> float:
+    names = list_files(arguments.pictures).files["image"]
+    chosen = names[:: max(len(names) // arguments.images, 1)][: arguments.images]
+    pictures = [read_image(arguments.pictures / name) for name in chosen]
+    predict = predictor(arguments.only, arguments.weights, arguments.imgsz, arguments.device)
+    for _ in range(2):
+        start = perf_counter()
+        for picture in pictures:
+            predict(picture)
+    return len(pictures) / (perf_counter() - start)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("pictures", type=Path)
+    parser.add_argument("--weights", type=Path)
+    parser.add_argument("--images", type=int, default=200)
+    parser.add_argument("--imgsz", type=int, default=640)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--only", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.only:
+        print("\n", measure(arguments))
+        return
+
+    rounds: dict[str, list[float]] = {name: [] for name in (CPU if arguments.device == "cpu" else CUDA)}
+    with tempfile.TemporaryDirectory() as folder:
+        weights = stock_weights(Path(folder), arguments.weights)
+        for name in list(rounds) * arguments.rounds:
+            # What each sets for itself when the user has not. Torch's idle threads only hinder another runtime.
+            threads = core_count() if name.startswith("fireds") or name.endswith("torch") else 1
+            command = [sys.executable, __file__, *sys.argv[1:], "--weights", str(weights), "--only", name]
+            environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+            printed = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+            rounds[name].append(float(printed.split()[-1]))
+    fps = pd.Series({name: statistics.median(values) for name, values in rounds.items()})
+    best = fps[fps.index.str.startswith("Ultralytics")].max()
+    table = pd.DataFrame({"FPS": fps, "to its defaults": fps / fps[DEFAULTS], "to its best": fps / best})
+    print(to_markdown(table.rename_axis("contender").reset_index()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from fireds.errors import UserError
+from fireds.models.detectors.loading import load_detector, untrained_detector
+from fireds.models.registry import model_names, resolve
+from fireds.models.runtimes import engines, exported
+from fireds.models.runtimes.exporting import export_onnx
+from tests.models.lively import lively_weights
+from tests.scenes import scene
+
+PICTURES = [scene(7), scene(8), scene(9)[:, :60]]
+NOT_YOLOS = ("torchvision", "rtdetr", "bowfire")
+
+
+@pytest.mark.parametrize(("runtime", "suffix"), [("onnx", ".onnx"), ("openvino", ".xml")])
+def test_an_export_gives_torchs_boxes_and_is_kept(weights, monkeypatch, runtime, suffix):
+    detector = load_detector(weights, runtime=runtime)
+    assert not detector.square
+    assert (detector.runtime.path.parent, detector.runtime.path.suffix) == (weights.parent / "exported", suffix)
+    for ours, torchs in zip(detector.detect(PICTURES, 0), load_detector(weights).detect(PICTURES, 0), strict=True):
+        assert ours.scores[0] == pytest.approx(torchs.scores[0], rel=1e-3 if detector.precision == "fp32" else 0.2)
+        assert np.abs(ours.xyxy - torchs.xyxy[0]).max(axis=1).min() < (0.01 if detector.precision == "fp32" else 10)
+    monkeypatch.setattr(exported, "export_onnx", None)
+    assert load_detector(weights, runtime=runtime).runtime.path == detector.runtime.path
+
+
+def test_a_damaged_or_foreign_export_is_made_again(weights, tmp_path):
+    path = load_detector(weights, runtime="onnx").runtime.path
+    good = path.read_bytes()
+    other = load_detector(lively_weights(tmp_path, "yolov8n", seed=1), runtime="onnx").runtime.path
+    assert other != path
+    for content in (good[:1000], other.read_bytes()):
+        path.write_bytes(content)
+        load_detector(weights, runtime="onnx")
+        assert path.read_bytes() == good
+
+
+class Straying(engines.OnnxRuntime):
+    """Misplaces the boxes of pictures with a white corner, in the precisions named."""
+
+    strays_in = ("bf16",)
+
+    def __init__(self, onnx, threads, full_precision):
+        super().__init__(onnx, threads, full_precision)
+        self.precision = "fp32" if full_precision else "bf16"
+
+    def __call__(self, pixels):
+        return super().__call__(pixels) * (1.2 if pixels.min() == 255 and self.precision in self.strays_in else 1)
+
+
+def test_boxes_that_stray_bring_full_precision_and_then_a_refusal(weights, monkeypatch):
+    monkeypatch.setitem(engines.ENGINES, "onnx", Straying)
+    detector = load_detector(weights, runtime="onnx")
+    assert detector.precision == "bf16"
+    detector.detect([np.full((96, 96, 3), 255, np.uint8)])
+    assert detector.precision == "fp32"
+    monkeypatch.setattr(Straying, "strays_in", ("fp32",))
+    with pytest.raises(UserError, match=r"yolov8n cannot run on onnx: its boxes differ.*--runtime torch"):
+        detector.detect([np.full((64, 96, 3), 255, np.uint8)])
+
+
+def test_a_model_that_exports_at_one_size_gets_squares(weights, monkeypatch):
+    monkeypatch.setattr(exported, "export_onnx", lambda detector, canvas, _: export_onnx(detector, canvas, False))
+    detector = load_detector(weights, runtime="onnx")
+    assert detector.square and detector.runtime.path.name.endswith("-square.onnx")
+    assert len(detector.detect(PICTURES, 0)[2])
+
+
+def test_what_cannot_be_exported_is_refused_and_leaves_nothing(tmp_path, capfd):
+    with pytest.raises(UserError, match=r"bowfire cannot run on onnx: .*outside torch.*--runtime torch"):
+        exported.use_runtime(untrained_detector(resolve("bowfire"), "cpu", 64), "onnx", tmp_path, "bowfire")
+    assert not list(tmp_path.iterdir()) and not capfd.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in model_names() if resolve(name).family not in NOT_YOLOS])
+def test_every_yolo_exports(tmp_path, name):
+    weights = lively_weights(tmp_path, name, imgsz=128)
+    for runtime in ("onnx", "openvino"):
+        assert load_detector(weights, runtime=runtime).square == (name == "mamba-yolo")
+
+
+@pytest.mark.parametrize(("runtime", "device", "cause"), [("trt", "auto", "takes torch"), ("onnx", "cuda", "the CPU")])
+def test_wrong_options_are_named(tmp_path, runtime, device, cause):
+    with pytest.raises(UserError, match=cause):
+        load_detector(tmp_path / "best.pt", device, runtime=runtime)
+
+
+OFFLINE = """
+import os, sys
+
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "urllib.Request", "os.fork"):
+        print(event, arguments, flush=True)
+        os._exit(1)
+
+sys.addaudithook(refuse)
+from fireds.models.detectors.loading import load_detector
+for runtime in ("onnx", "openvino"):
+    load_detector(sys.argv[1], runtime=runtime)
+"""
+
+
+def test_nothing_connects_or_leaves_a_telemetry_id(weights, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    environment = {"PATH": os.environ["PATH"], "HOME": str(home), "OMP_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, "-c", OFFLINE, weights], env=environment, check=True)
+    assert [path for path in home.rglob("*") if path.is_file() and "fireds" not in path.relative_to(home).parts] == []
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_cuda_graphs_give_the_same_candidates_as_shapes_take_turns(weights):
+    detector = load_detector(weights, "cuda")
+    for picture in PICTURES * 2:
+        batch = detector.preprocess([picture])
+        torch.testing.assert_close(detector.forward(batch), detector.candidates(batch.images), rtol=0.01, atol=0.01)
+    assert detector.runtime.is_in_use and detector.precision == "fp16"
