@@ -48,11 +48,9 @@ def content_of(snapshot: Snapshot, titles: list[str], results: ResultTables) -> 
     if mistakes is None:
         mistakes = pd.DataFrame(columns=[*_BOX_COLUMNS, "rank", "kind", "suggested", "score"])
     images["mistake_rank"] = mistakes.groupby("image_id")["rank"].min().astype("Int64")
+    kind, label, suggested = (mistakes[name].astype("str") for name in ("kind", "label", "suggested"))
     boxes["mistakes"] = mistakes[_BOX_COLUMNS].assign(
-        label=[
-            f"{kind}: {' → '.join(names.dropna())}"
-            for kind, (_, names) in zip(mistakes["kind"], mistakes[["label", "suggested"]].iterrows(), strict=True)
-        ],
+        label=kind + ": " + (label + " → " + suggested).fillna(label).fillna(suggested),
         verdict="mistake",
         confidence=mistakes["score"],
     )

@@ -46,6 +46,7 @@ def prepare_dataset(name: str, titles: list[str]) -> fo.Dataset:
     dataset = fo.load_dataset(name) if fo.dataset_exists(name) else fo.Dataset(name, persistent=True)
     if dataset.info.get("fireds_layout") == [_VERSION, *titles]:
         return dataset
+    dataset.media_type = "image"
     earlier = dataset.info.get("fireds_runs", [])
     dataset.info = {"fireds_runs": sorted({*earlier, *titles})}
     for view_name in dataset.list_saved_views():
@@ -120,10 +121,11 @@ def _views(dataset: fo.Dataset, titles: list[str]) -> Iterator[tuple[str, str, f
         view(F("findings").length() > 0, [("filepath", 1)], note=F("findings")[0].split(":")[0]),
     )
     if titles:
+        worst = F("mistakes.detections")[0].apply(F("label"))
         yield (
             "likely label mistakes",
             "Where the runs disagree with the labels, the most doubtful first",
-            view(F("mistake_rank").exists(), [("mistake_rank", 1)], boxes=F("mistakes")),
+            view(F("mistake_rank").exists(), [("mistake_rank", 1)], boxes=F("mistakes"), note=worst),
         )
     for title in titles:
         run, suffix = field_name(title), "" if title == titles[0] else f": {title}"
@@ -162,4 +164,6 @@ def _colours(judged_fields: list[str]) -> fo.ColorScheme:
         return {"path": path, "colorByAttribute": attribute, "valueColors": values}
 
     judged = [coloured(path, "verdict", _VERDICT_COLOURS) for path in judged_fields]
-    return fo.ColorScheme(color_by="value", opacity=1, fields=[coloured("ground_truth", "label", _CLASS_COLOURS), *judged])
+    return fo.ColorScheme(
+        color_by="value", opacity=1, fields=[coloured("ground_truth", "label", _CLASS_COLOURS), *judged]
+    )

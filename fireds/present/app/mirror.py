@@ -29,6 +29,9 @@ class Mirror:
         record = self._datasets.find({"name": dataset})[0]
         self._id, self._held = record["_id"], record["info"].get("fireds_content")
         self.samples = database[record["sample_collection_name"]]
+        # A killed MongoDB forgets its counts, and the app would take the dataset for empty.
+        if self.samples.estimated_document_count() != self.samples.count_documents({}):
+            database.validate_collection(self.samples)
         self._exchanged: Any = None
         self.written = 0  # Images written since it was opened.
         self.reviewed = 0  # Changes of tags taken into the workspace.

@@ -1,0 +1,49 @@
+import pandas as pd
+
+from fireds.present.app.content import content_of
+from fireds.present.app.results import ResultTables, RunTables
+from tests.scenes import add_image, add_scenes, scene, shown
+
+
+def filled(images, column, names):
+    return images[column].dropna().rename(names).to_dict()
+
+
+def test_leaks_conflicts_and_findings(tmp_path, cli, workspace):
+    folder = add_scenes(tmp_path / "a", range(4))
+    add_image(folder, "leak", scene(0), split="test")
+    add_image(folder, "other labels", scene(1), "fire")
+    add_image(folder, "scene2x", scene(9), split="val")
+    (folder / "val/labels/scene2x.txt").write_text("0 0.3 0.4 0.2 0.2\n" * 2)
+    (folder / "val/labels/scene3x.txt").write_text("0 0.3 0.4 0.2 0.2\n")
+    cli("ingest", folder)
+    cli("dedupe")
+    images = content_of(workspace.snapshot(), [], ResultTables()).images
+    names = images["path"].str.removeprefix(str(folder)).str.replace(r"images|\.jpg|[/\\]", " ", regex=True)
+    names = names.str.split().str.join(" ")
+
+    assert filled(images, "leak", names) == {"train scene0x": "train + test", "test leak": "train + test"}
+    leaks = pd.DataFrame(cli("check", "--official", "--format", "json", status=1).rows)
+    assert len(leaks) == 1
+    conflicts = filled(images, "conflict", names)
+    assert set(conflicts) == {"train scene1x", "train other labels"}
+    assert len(set(conflicts.values())) == 1
+    findings = filled(images, "findings", names)
+    assert list(findings) == ["val scene2x"]
+    assert findings["val scene2x"].startswith("duplicate-box: ")
+
+
+def test_a_run_is_tallied_only_where_it_looked(tmp_path, cli, workspace):
+    cli("ingest", add_scenes(tmp_path / "a", range(4)))
+    first, second, third, unseen = shown(cli)["id"]
+    box = {"label": "fire", "x1": 1.0, "y1": 2.0, "x2": 30.0, "y2": 40.0}
+    found = pd.DataFrame({"image_id": [first, first], **box, "score": [0.9, 0.5], "verdict": ["tp", "fp"]})
+    run = RunTables(pd.Series([first, second, third]), found, pd.DataFrame({"image_id": [second], **box}))
+    content = content_of(workspace.snapshot(), ["My net.v2"], ResultTables([run]))
+    tally = content.images.filter(like="run_my_net_v2_")
+    assert tally.loc[[first, second, third]].to_numpy().tolist() == [[1, 1, 0, 0.9], [0, 0, 1, 0], [0, 0, 0, 0]]
+    assert tally.loc[unseen].isna().all()
+
+    before = content.digests()
+    content.boxes["run_my_net_v2_missed"]["x1"] += 1
+    assert before.index[before != content.digests()].tolist() == [second]
