@@ -12,7 +12,6 @@ from fireds.curate.likeness.overlay import Entry
 
 _WHOLE_COVERAGE = 0.98
 _BOXED_COVERAGE = 0.7
-_NEARLY_IN_PLACE = 0.03
 _FOLLOW_UPS = 3
 _DROPS = (Verdict.REDUNDANT, Verdict.CONFLICT)
 
@@ -66,8 +65,7 @@ class Judge:
     def judge(self, links: np.ndarray) -> list[Pair]:
         copies, betters = self._entry_of[links["first"]], self._entry_of[links["second"]]
         measured = self._comparer.compare(copies, betters, links["transform"])
-        in_place = np.abs(links["transform"] - np.eye(3)).max(axis=(1, 2), initial=0) < _NEARLY_IN_PLACE
-        columns = copies.tolist(), betters.tolist(), links["transform"], links["score"].tolist(), in_place.tolist()
+        columns = copies.tolist(), betters.tolist(), links["transform"], links["score"].tolist()
         return [self._pair(*link, *row) for *link, row in zip(*columns, measured.tolist(), strict=True)]
 
     def _pair(
@@ -76,16 +74,16 @@ class Judge:
         better: int,
         transform: np.ndarray,
         score: float,
-        in_place: bool,
         ssim: float,
         box_ssim: float,
         coverage: float,
+        in_place: bool,
         labels_agree: bool,
         unchanged: bool,
     ) -> Pair:
         own, other = self._entries[copy], self._entries[better]
         # Two frames of one camera can look the same and yet rightly differ in their labels.
-        one_camera = in_place and (own.source, own.width, own.height) == (other.source, other.width, other.height)
+        one_camera = in_place and own.source == other.source
         same_picture = unchanged and (labels_agree or not one_camera)
         if ssim < self._settings.ssim:
             verdict = Verdict.LOW_SSIM

@@ -17,8 +17,12 @@ from fireds.workspace.thumbnails import ThumbnailStore
 COMPARISON = np.dtype(
     [
         ("ssim", np.float32),
-        ("box_ssim", np.float32),  # The lowest anywhere in the copy's boxes; 0 if it has none, or they have changed.
+        (
+            "box_ssim",
+            np.float32,
+        ),  # The lowest anywhere in the copy's boxes; 0 if it has none, or is a fixed camera's frame.
         ("coverage", np.float32),  # The share of the copy that the better image shows too.
+        ("in_place", bool),
         ("labels_agree", bool),
         ("unchanged", bool),  # Nothing differs where they overlap.
     ]
@@ -31,6 +35,7 @@ _PLAINLY_A_COPY = 0.75
 _DISPUTED_CHANGE = 0.6
 _THUMBNAIL_SUFFICES_UP_TO = 768
 _CLOSE_LOOK_SIDE = 512
+_SMALL_BOX = 0.05 * labels.FRAME.area
 
 
 def compare(workspace_root: Path, pairs: list[tuple[Entry, Entry]], transforms: np.ndarray) -> np.ndarray:
@@ -51,7 +56,7 @@ def compare(workspace_root: Path, pairs: list[tuple[Entry, Entry]], transforms: 
     return np.array(rows, COMPARISON)
 
 
-def _compare(overlay: Overlay, inverse: np.ndarray) -> tuple[float, float, float, bool, bool]:
+def _compare(overlay: Overlay, inverse: np.ndarray) -> tuple[float, float, float, bool, bool, bool]:
     copy, better = overlay.copy.entry, overlay.better.entry
     similarity = pixels.Similarity(*overlay.greys)
     plain = similarity.plain()
@@ -59,15 +64,30 @@ def _compare(overlay: Overlay, inverse: np.ndarray) -> tuple[float, float, float
     disputed = labels.disputed(copy.boxes, [box for box in better.boxes if box.label in copy.classes], inverse)
     agree = not disputed and set(copy.classes) <= set(better.classes)
 
-    box_ssim = _box_ssim(overlay, similarity) if agree and copy.boxes else 0
+    # Between a fixed camera's frames, SSIM in a box rests on the ground behind the smoke, and misses its growth.
+    box_ssim = _box_ssim(overlay, similarity) if agree and copy.boxes and not overlay.in_place else 0
     if min(box_ssim, lowest) >= _PLAINLY_A_COPY and not overlay.exact:
-        return ssim, box_ssim, overlay.coverage, agree, True
-    unchanged = lowest >= _LOWEST_SSIM_IN_A_COPY and _is_unchanged(overlay, disputed)
-    # Without boxes to say where to look, a small plume could hide in the thumbnail of a large image.
+        return ssim, box_ssim, overlay.coverage, overlay.in_place, agree, True
+    if overlay.in_place:  # The view just before a first plume is often left unlabelled.
+        disputed += [box for box in better.boxes if box.label not in copy.classes and box.area < _SMALL_BOX]
+    unchanged = (
+        lowest >= _LOWEST_SSIM_IN_A_COPY
+        and _is_unchanged(overlay, [labels.FRAME], disputed)
+        and (not copy.path or _is_unchanged_in_files(overlay, disputed))
+    )
+    return ssim, box_ssim, overlay.coverage, overlay.in_place, agree, unchanged
+
+
+def _is_unchanged_in_files(overlay: Overlay, disputed: list[Box]) -> bool:
+    """A closer look, where a small plume or its growth could hide in a thumbnail."""
+    copy, better = overlay.copy.entry, overlay.better.entry
     longest = min(max(entry.width, entry.height) for entry in (copy, better))
-    if unchanged and (disputed or not copy.boxes) and longest > _THUMBNAIL_SUFFICES_UP_TO and copy.path:
-        unchanged = _is_unchanged(_closer(overlay, min(_CLOSE_LOOK_SIDE, longest // 4)), disputed)
-    return ssim, box_ssim, overlay.coverage, agree, unchanged
+    if (disputed or not copy.boxes) and longest > _THUMBNAIL_SUFFICES_UP_TO:
+        return _is_unchanged(_closer(overlay, min(_CLOSE_LOOK_SIDE, longest // 4)), [labels.FRAME], disputed)
+    small = [box for box in (*copy.boxes, *disputed) if box.area < _SMALL_BOX]
+    if small and overlay.in_place and longest > 3 * THUMBNAIL_SIDE:
+        return _is_unchanged(_closer(overlay, min(_CLOSE_LOOK_SIDE, longest // 2)), small, disputed)
+    return True
 
 
 def _closer(overlay: Overlay, side: int) -> Overlay:
@@ -84,14 +104,10 @@ def _box_ssim(overlay: Overlay, similarity: pixels.Similarity) -> float:
     if not overlay.exact:  # In a dark picture, the black corners of a rotation are not told from the scene.
         darker, lighter = cv2.min(*overlay.greys), cv2.max(*overlay.greys)
         inside = inside & cv2.erode(((darker > _BLACK) | (lighter <= 4 * _BLACK)).view(np.uint8), WINDOW)
-    lowest = min(cv2.minMaxLoc(similarity.faint(region), inside[region])[0] for region in regions)
-    # A fixed camera's frames need no allowance for alignment, and there a plume's growth can be too small for SSIM.
-    if overlay.exact and lowest > _LOWEST_SSIM_IN_A_COPY and any(overlay.changes[part].max() > 1 for part in regions):
-        return 0
-    return lowest
+    return min(cv2.minMaxLoc(similarity.faint(region), inside[region])[0] for region in regions)
 
 
-def _is_unchanged(overlay: Overlay, disputed: list[Box]) -> bool:
+def _is_unchanged(overlay: Overlay, parts: list[Box], disputed: list[Box]) -> bool:
     """Where only one side has a box, someone saw something: the least sign of a change is believed."""
-    changes = overlay.changes
-    return changes.max() <= 1 and all(changes[overlay.region(box)].max() <= _DISPUTED_CHANGE for box in disputed)
+    limits = [(box, 1.0) for box in parts] + [(box, _DISPUTED_CHANGE) for box in disputed]
+    return all(overlay.changes[overlay.region(box)].max() <= limit for box, limit in limits)

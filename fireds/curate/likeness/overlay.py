@@ -14,6 +14,7 @@ from fireds.media.thumbnails import THUMBNAIL_SIDE, grey_thumbnail, resize
 
 WINDOW = np.ones((pixels.SSIM_WINDOW, pixels.SSIM_WINDOW), np.uint8)
 _BLUR_FROM_SHRINK = 1.25
+_NEARLY_IN_PLACE = 0.03
 
 
 class Entry(NamedTuple):
@@ -58,6 +59,9 @@ class Overlay:
         self.copy, self.better, self.transform, self.exact = copy, better, transform, exact
         self._side = copy.side
         self._matrix = in_pixels(transform, copy.side)
+        self._same_size = (copy.entry.width, copy.entry.height) == (better.entry.width, better.entry.height)
+        # As two frames of a fixed camera are.
+        self.in_place = self._same_size and bool(np.abs(transform - np.eye(3)).max() < _NEARLY_IN_PLACE)
         if exact:
             self._shared, self.coverage = np.ones_like(copy.grey), 1.0
         else:
@@ -68,8 +72,7 @@ class Overlay:
 
     @cached_property
     def changes(self) -> np.ndarray:
-        own, other = self.copy.entry, self.better.entry
-        resampled = not self.exact or (own.width, own.height) != (other.width, other.height)
+        resampled = not (self.exact and self._same_size)
         inside = self._shared if self.exact else self.inside
         return pixels.change_map(self.copy.colour, self._laid(self.better.colour), inside, resampled)
 
