@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 DRAWN, TABLE_NAME, FIGURE_NAME = "drawn", "predictions.csv", "figure.png"
 PANEL_SIDE, FIGURE_ROWS = 640, 6
-_COLUMNS = {"path": "str", "frame": "Int64", "seconds": float, "model": "str", "label": "str"}
+_COLUMNS: dict[str, Any] = {"path": "str", "frame": "Int64", "seconds": float, "model": "str", "label": "str"}
 _COLUMNS |= dict.fromkeys(["score", "x1", "y1", "x2", "y2"], float)
 _PICTURES_IN_MEMORY = 16
 _EVERY_FRAME = 1000

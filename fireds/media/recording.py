@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, islice
 
 import av
 import numpy as np
@@ -13,14 +13,15 @@ _TICK = Fraction(1, 90_000)
 def write_video(path: str, frames: Iterable[tuple[float, np.ndarray]]) -> None:
     """From seconds and BGR pictures, so a varying frame rate is kept. With no frames there is no file."""
     frames = iter(frames)
-    if (first := next(frames, None)) is None:
+    if not (first := list(islice(frames, 2))):
         return
-    height, width = first[1].shape[:2]
+    height, width = first[0][1].shape[:2]
+    rate = Fraction(1 / (first[-1][0] - first[0][0] or 1)).limit_denominator(1001) or 1
     with open(path, "wb") as file, av.open(file, "w", "mp4") as container:  # noqa: PTH123
-        stream = container.add_stream("libx264", options={"preset": "veryfast", "crf": "20"})
+        stream = container.add_stream("libx264", rate, options={"preset": "veryfast", "crf": "20"})
         stream.width, stream.height, stream.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
         stream.codec_context.time_base = _TICK
-        for seconds, picture in chain([first], frames):
+        for seconds, picture in chain(first, frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "bgr24")
             frame.pts, frame.time_base = round(seconds / _TICK), _TICK
             container.mux(stream.encode(frame))

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import torch
 
+from fireds.errors import UserError
 from fireds.models.detectors.detector import Detector
 from fireds.models.detectors.devices import network_input
 from fireds.models.detectors.letterbox import Shape, rounded_up
@@ -75,12 +76,16 @@ def use_runtime(detector: Detector, runtime: str, folder: Path, name: str) -> No
         del paths[True]
     try:
         exported, any_size = _kept(detector, runtime, paths, name) or _made(detector, runtime, paths, name)
+        exported.path = exported.engine.deployable(paths[any_size])
     except ExportError as error:
         raise _refusal(name, runtime, error) from error
+    except OSError as error:
+        raise UserError(
+            f"The exported model cannot be kept in {folder}: {error.strerror}. Copy the weights to a writable folder."
+        ) from error
     if not any_size and not detector.square:
         log.info("%s exports at one size only, so every picture is padded to a square.", name)
         detector.square = True
-    exported.path = exported.engine.deployable(paths[any_size])
     detector.runtime, detector.takes_bytes, detector.precision = exported, True, exported.engine.precision
 
 

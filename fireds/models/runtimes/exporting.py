@@ -20,7 +20,7 @@ def export_onnx(detector: Detector, canvas: tuple[int, int], any_size: bool) -> 
     import onnx
 
     # Tracing leaves its own tensors in the layers' caches.
-    network = copy.deepcopy(detector.candidates).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    network = copy.deepcopy(detector.candidates).to(memory_format=torch.contiguous_format)
     for layer in network.modules():
         if isinstance(layer, Detect):
             layer.dynamic, layer.shape = any_size, None

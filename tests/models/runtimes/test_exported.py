@@ -41,6 +41,12 @@ def test_a_damaged_or_foreign_export_is_made_again(weights, tmp_path):
         assert path.read_bytes() == good
 
 
+def test_a_folder_that_cannot_take_the_export_is_named(weights):
+    (weights.parent / "exported").touch()
+    with pytest.raises(UserError, match="writable folder"):
+        load_detector(weights, runtime="onnx")
+
+
 class Straying(engines.OnnxRuntime):
     """Misplaces the boxes of pictures with a white corner, in the precisions named."""
 
