@@ -109,7 +109,7 @@ def _server(
         "SERVER": "1",
     }
     environment = os.environ | {f"FIFTYONE_{name}": value for name, value in settings.items()}
-    command = [sys.executable, "-m", "fireds.present.app.server", orjson.dumps(orders).decode()]
+    command = [sys.executable, "-P", "-m", "fireds.present.app.server", orjson.dumps(orders).decode()]
     with start(command, log, environment) as process:
         try:
             yield process

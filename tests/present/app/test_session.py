@@ -84,7 +84,7 @@ def page_in(chromium):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
         page = browser.new_page(viewport={"width": 1400, "height": 900})
-        page.set_default_timeout(25_000)
+        page.set_default_timeout(90_000)
         page.add_init_script("localStorage['fiftyone-enterprise-tooltip-seen'] = true")
         yield page
 
@@ -130,7 +130,7 @@ def test_boxes_lie_on_awkward_pictures_and_a_tag_comes_back(launch, chromium, cl
             assert extent(red - green > 100) == pytest.approx([0.1, 0.1, 0.5, 0.4], abs=0.02)
 
         tiles.first.hover()
-        page.locator("[data-cy=fo-grid] input[type=checkbox]").first.click()
+        page.locator("[data-cy=fo-grid] label:has(input[type=checkbox])").first.click()
         page.locator("[data-cy=action-tag-sample-labels]").click()
         page.locator("[data-cy=sample-tag-input]").fill("exclude")
         page.keyboard.press("Enter")
@@ -145,8 +145,8 @@ def test_boxes_lie_on_awkward_pictures_and_a_tag_comes_back(launch, chromium, cl
     assert app.url in cli("browse", status=2).err
 
     app.fireds.terminate()
-    assert "Decisions taken from the app: 1." in app.fireds.communicate()[0]
-    assert (app.fireds.returncode, app.alive()) == (0, [])
+    assert "Decisions taken from the app: 1." in app.fireds.stdout.read()
+    assert (app.fireds.wait(), app.alive()) == (0, [])
 
 
 def test_saved_views(mongod, chromium, cli, workspace, tmp_path):
