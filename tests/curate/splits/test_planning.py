@@ -14,7 +14,7 @@ def curated(count, **columns):
     same = {"source": "web", "content": "fire", "label_state": "positive", "width": 64, "height": 64}
     own = dict.fromkeys(["id", "md5", "path", "group", "cluster", "picture"], ids)
     empty = dict.fromkeys(["decision", "duplicate_of", "official_split"], nothing)
-    return pd.DataFrame(own | same | empty | {"kept": True, "edited": False} | columns)
+    return pd.DataFrame(own | same | empty | {"kept": True, "model_labelled": False, "edited": False} | columns)
 
 
 def test_val_and_test_hold_one_unedited_version_of_each_picture():
