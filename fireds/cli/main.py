@@ -2,34 +2,37 @@
 
 import logging
 import sys
-from importlib import import_module
 
 import typer
 
+from fireds.cli import (
+    augment,
+    bench,
+    browse,
+    cameras,
+    dedupe,
+    demo,
+    export,
+    ingest,
+    models,
+    predict,
+    report,
+    run,
+    select,
+    show,
+    split,
+    train,
+    watch,
+)
 from fireds.cli.common import say
 from fireds.errors import UserError
 from fireds.present.tables import TableFormat
 from fireds.progress import log
 
 _COMMAND_MODULES = [
-    "demo",
-    "ingest",
-    "dedupe",
-    "split",
-    "show",
-    "select",
-    "augment",
-    "export",
-    "models",
-    "train",
-    "bench",
-    "watch",
-    "cameras",
-    "predict",
-    "run",
-    "report",
-    "browse",
-]
+    demo, ingest, dedupe, split, show, select, augment, export,
+    models, train, bench, run, report, browse, predict, watch, cameras,
+]  # fmt: skip
 _TRAIN_EXTRA_MODULES = {"torch", "torchvision", "ultralytics"}
 
 app = typer.Typer(
@@ -39,11 +42,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _name in _COMMAND_MODULES:
-    try:  # SCAFFOLD: becomes plain imports once every module exists
-        app.add_typer(import_module(f"fireds.cli.{_name}").commands)
-    except ModuleNotFoundError:
-        continue
+for _module in _COMMAND_MODULES:
+    app.add_typer(_module.commands)
 
 
 @app.callback()
