@@ -18,7 +18,7 @@ _RUNS_BY_DEFAULT = 3
 
 
 def results_to_browse(workspace: Workspace, run_ids: Sequence[str] = ()) -> Results:
-    """Those runs, or else the newest finished ones. Label mistakes are ranked by every finished run."""
+    """Those runs, or else the newest finished ones. Label mistakes are those of `show mistakes`."""
     snapshot = workspace.snapshot()
     finished = [run for run in list_runs(workspace) if run.is_finished]
     runs = [find_run(workspace, run_id=run_id) for run_id in dict.fromkeys(run_ids)] or finished[:_RUNS_BY_DEFAULT]
@@ -32,7 +32,7 @@ def results_to_browse(workspace: Workspace, run_ids: Sequence[str] = ()) -> Resu
 
     def load() -> ResultTables:
         judged = [_judged(snapshot, run, confidence) for run, confidence in zip(runs, confidences, strict=True)]
-        return ResultTables(judged, likely_mistakes(workspace, finished))
+        return ResultTables(judged, likely_mistakes(workspace))
 
     key = fingerprint([files, tables, snapshot.state, confidences])
     return Results([f"{run.spec.name} {run.id[:6]}" for run in runs], key, load)
