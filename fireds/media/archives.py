@@ -16,6 +16,7 @@ from typing import IO, NamedTuple
 
 from fireds.errors import UserError
 from fireds.progress import track
+from fireds.workspace.files import naming
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 
@@ -120,7 +121,7 @@ def _write(member: _Member, folder: Path) -> str | None:
             return "it is a link or a device, not a file"
         with content:
             target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("xb") as file:
+            with naming(target), target.open("xb") as file:
                 shutil.copyfileobj(content, file)
     except (zipfile.BadZipFile, UnicodeDecodeError) as error:  # A zip's other members do not depend on this one.
         target.unlink(missing_ok=True)

@@ -1,18 +1,47 @@
-"""Writing a file so that it is either whole or absent."""
+"""Writing a file so that it is either whole or absent, and so that a failure names it."""
 
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+
+_PARTIAL_FILES = f".{'[0-9a-f]' * 32}.partial"
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
+    _clear_partial_files(path.parent)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    with naming(path):
+        try:
+            while True:
+                with partial.open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                with suppress(FileNotFoundError):  # Another command cleared it.
+                    partial.replace(path)
+                    return
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming(path: Path | str) -> Iterator[None]:
+    """Makes the system's errors name `path`. By itself, a write to a full disk names no file."""
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        if error.errno:
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
+
+
+@cache
+def _clear_partial_files(folder: Path) -> None:
+    """Those that killed commands left. Once in a process is enough."""
+    for path in folder.glob(_PARTIAL_FILES):
+        with suppress(OSError):
+            path.unlink()
