@@ -1,7 +1,11 @@
 """Notices and progress bars. Both go to standard error, so that standard output holds only results."""
 
 import logging
+import os
+import signal
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import starmap
@@ -57,5 +61,21 @@ def map_in_processes(work: Callable[..., Result], batches: Sequence[tuple], desc
     # Unlike the standard pool, loky's needs no `__main__` guard in the caller's script, on any system.
     from loky import get_reusable_executor
 
-    pool = get_reusable_executor(core_count(), env=_WORKER_ENVIRONMENT)
+    pool = get_reusable_executor(
+        core_count(), initializer=_follow_parent, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT
+    )
     return iter(track(pool.map(work, *zip(*batches, strict=True)), description, len(batches)))
+
+
+def _follow_parent(parent: int) -> None:
+    """A worker leaves Ctrl-C to the command, and ends if the command is killed."""
+
+    def end_with_parent() -> None:
+        while os.getppid() == first_parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    # On Windows a launcher may stand in between, and an orphan ends by the pool's own timeout.
+    first_parent = os.getppid() if sys.platform == "win32" else parent
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()

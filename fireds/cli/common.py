@@ -42,7 +42,7 @@ def print_table(rows: "pd.DataFrame", table_format: TableFormat = TableFormat.TA
         TableFormat.MARKDOWN: tables.to_markdown,
     }
     if table_format in writers:
-        sys.stdout.write(writers[table_format](rows))
+        typer.echo(writers[table_format](rows).encode(), nl=False)  # UTF-8, whatever the console is set to.
         return
 
     from rich import box

@@ -1,5 +1,7 @@
 """The `fireds` program. Command modules import the library inside their functions, so `--help` is quick."""
 
+import errno
+import io
 import logging
 import sys
 
@@ -34,6 +36,11 @@ _COMMAND_MODULES = [
     models, train, bench, run, report, browse, predict, watch, cameras,
 ]  # fmt: skip
 _TRAIN_EXTRA_MODULES = {"torch", "torchvision", "ultralytics"}
+_INTERRUPTED = 130
+_ADVICE = {
+    **dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], " Make room, and run the command again."),
+    **dict.fromkeys([errno.EACCES, errno.EROFS], " Change its permissions, or work on a copy."),
+}
 
 app = typer.Typer(
     help="From raw fire-detection downloads to tables you can defend.",
@@ -60,14 +67,23 @@ _NOTICES = _NoticeHandler()
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exits with 0 when done, 1 when a check failed and 2 after a mistake of the user's."""
+    """Exits with 0 when done, 1 when a check failed, 2 after a mistake of the user's and 130 after Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the console cannot show must not stop a command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     log.addHandler(_NOTICES)
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
         app(arguments, prog_name="fireds")
-    except (UserError, OSError) as error:
+    except SystemExit as stop:
+        if stop.code == _INTERRUPTED:
+            log.error("Interrupted. To carry on, run the command again.")
+        raise
+    except UserError as error:
         _fail(str(error))
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
+        _fail(cause + _ADVICE.get(error.errno or 0, ""))
     except ModuleNotFoundError as error:
         if error.name not in _TRAIN_EXTRA_MODULES:
             raise

@@ -4,6 +4,8 @@ import cv2
 import numpy as np
 import simplejpeg
 
+from fireds.errors import UserError
+
 THUMBNAIL_SIDE = 128
 _QUALITY = 95
 
@@ -16,7 +18,10 @@ def make_thumbnail(upright_bgr: np.ndarray) -> bytes:
 
 def grey_thumbnail(thumbnail: bytes) -> np.ndarray:
     """Twice as fast as reading it in colour."""
-    return simplejpeg.decode_jpeg(thumbnail, "GRAY")[..., 0]
+    try:
+        return simplejpeg.decode_jpeg(thumbnail, "GRAY")[..., 0]
+    except ValueError as error:
+        raise UserError("The workspace's thumbnails.sqlite is damaged. Delete it and run: fireds ingest") from error
 
 
 def resize(picture: np.ndarray, width: int, height: int) -> np.ndarray:

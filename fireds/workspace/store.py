@@ -39,6 +39,7 @@ class Snapshot:
                 if _read_index(root) == index:
                     raise _damaged(root, error) from error
         self._files: dict[str, str] = index["tables"]
+        self._verified: set[str] = set()
         self.state: dict[str, Any] = index["state"]
 
     def has(self, table: Table) -> bool:
@@ -52,11 +53,12 @@ class Snapshot:
         """As `read`, for quick commands: it does not load pandas."""
         if not self.has(table):
             return table.schema.empty_table().select(columns or table.schema.names)
-        try:
-            file = pq.ParquetFile(self._contents[table.name], page_checksum_verification=True)
-            rows = file.read(columns)
-        except (pa.ArrowException, OSError) as error:
-            raise _damaged(self.root, f"{self._files[table.name]}: {error}") from error
+        file, content = self._files[table.name], self._contents[table.name]
+        # Parquet's own checksums leave out the footer, where one wrong letter would turn a column into nulls.
+        if file not in self._verified and file != _file_name(table, content):
+            raise _damaged(self.root, f"{file} is not as it was written")
+        self._verified.add(file)
+        rows = pq.ParquetFile(content).read(columns)
         for name in columns or table.schema.names:
             if name not in rows.column_names:  # It was added after the file was written.
                 rows = rows.append_column(name, pa.nulls(len(rows), table.schema.field(name).type))
@@ -77,6 +79,10 @@ class Change(Snapshot):
     `state` is stored with the tables, and takes any JSON value.
     """
 
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self._written: set[str] = set()
+
     def write(self, table: Table, rows: "pd.DataFrame") -> None:
         typed = (
             pa.Table.from_pandas(rows, table.schema, preserve_index=False) if len(rows) else table.schema.empty_table()
@@ -85,7 +91,8 @@ class Change(Snapshot):
         pq.write_table(typed.replace_schema_metadata().combine_chunks(), sink, write_page_checksum=True)
         content = sink.getvalue()
         self._contents[table.name] = content
-        self._files[table.name] = f"tables/{table.name}.{hashlib.sha256(content).hexdigest()[:16]}.parquet"
+        self._files[table.name] = _file_name(table, content)
+        self._written.add(table.name)
 
     def delete(self, table: Table) -> None:
         self._contents.pop(table.name, None)
@@ -94,7 +101,7 @@ class Change(Snapshot):
     def _commit(self) -> None:
         paths = {name: self.root / file for name, file in self._files.items()}
         for name, path in paths.items():
-            if not path.exists():
+            if name in self._written and not (path.exists() and _map(path).equals(self._contents[name])):
                 write_atomically(path, memoryview(self._contents[name]))
         _write_index(self.root, self._files, self.state)
         for path in set(self.root.glob("tables/*")) - set(paths.values()):
@@ -115,7 +122,8 @@ class Workspace:
 
     def create(self) -> None:
         """Makes the workspace unless it exists. A folder that holds other things is refused."""
-        if self.exists():
+        if self._is_started():
+            self._require()
             return
         if self.root.is_file() or any(_is_foreign(path) for path in self.root.glob("*")):
             raise UserError(
@@ -158,16 +166,24 @@ class Workspace:
         finally:
             self._lock.release()
 
+    def _is_started(self) -> bool:
+        return self.exists() or any(self.root.glob("tables/sources.*.parquet"))
+
     def _require(self) -> None:
-        if not self.exists():
+        if not self._is_started():
             raise UserError(
                 f"There is no workspace at {self.root}. Start one with: fireds ingest PATH, "
                 "or name yours with --workspace."
             )
+        _read_index(self.root)
 
 
 def _is_foreign(path: Path) -> bool:
     return path.name not in (_LOCK_NAME, INDEX_NAME) and not path.name.startswith(".")
+
+
+def _file_name(table: Table, content: pa.Buffer) -> str:
+    return f"tables/{table.name}.{hashlib.sha256(content).hexdigest()[:16]}.parquet"
 
 
 def _map(path: Path) -> pa.Buffer:
@@ -184,6 +200,8 @@ def _read_index(root: Path) -> dict[str, Any]:
                 "Upgrade fireds."
             )
         return {"tables": dict(index["tables"]), "state": dict(index["state"])}
+    except FileNotFoundError as error:
+        raise _damaged(root, f"{INDEX_NAME} is missing") from error
     except (ValueError, KeyError, TypeError) as error:
         raise _damaged(root, f"{INDEX_NAME}: {error}") from error
 

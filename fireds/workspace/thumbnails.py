@@ -17,7 +17,8 @@ class ThumbnailStore:
     def __init__(self, workspace_root: Path) -> None:
         self._path = workspace_root / "thumbnails.sqlite"
         self._turn = threading.Lock()
-        self._database = sqlite3.connect(self._path, timeout=600, check_same_thread=False)
+        with self._explaining_errors():
+            self._database = sqlite3.connect(self._path, timeout=600, check_same_thread=False)
         self._query("PRAGMA page_size = 32768")
         self._query("CREATE TABLE IF NOT EXISTS thumbnails (md5 TEXT PRIMARY KEY, content BLOB NOT NULL)")
 
@@ -53,10 +54,14 @@ class ThumbnailStore:
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
+        with self._explaining_errors(), self._turn, self._database:
+            yield
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
         try:
-            with self._turn, self._database:
-                yield
+            yield
         except sqlite3.OperationalError as error:  # A full or read-only disk, for example.
-            raise UserError(f"{self._path} cannot be used: {error}.") from error
-        except sqlite3.DatabaseError as error:
+            raise UserError(f"{self._path} cannot be used: {error}. Is its disk full or read-only?") from error
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             raise UserError(f"{self._path} is damaged ({error}). Delete it and run: fireds ingest") from error
