@@ -12,7 +12,10 @@ _QUALITY = 95
 
 def make_thumbnail(upright_bgr: np.ndarray) -> bytes:
     """The picture may have been decoded at reduced size, down to THUMBNAIL_SIDE on its shorter side."""
-    small = resize(upright_bgr, THUMBNAIL_SIDE, THUMBNAIL_SIDE)
+    # So close to its size, interpolating gives what averaging does, in a third of the time.
+    is_close = max(upright_bgr.shape[:2]) <= 1.3 * THUMBNAIL_SIDE
+    size = (THUMBNAIL_SIDE, THUMBNAIL_SIDE)
+    small = cv2.resize(upright_bgr, size) if is_close else resize(upright_bgr, *size)
     return cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, _QUALITY])[1].tobytes()
 
 

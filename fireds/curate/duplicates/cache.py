@@ -11,7 +11,7 @@ from fireds.curate.duplicates.arrays import positions
 from fireds.workspace.files import write_atomically
 
 # Raise this whenever a change to the method changes a cached value.
-METHOD_VERSION = 3
+METHOD_VERSION = 4
 
 
 class Cache:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fireds.curate.duplicates.gallery import Gallery
+from fireds.curate.likeness.borders import WHOLE_OUTLINE
 from fireds.curate.likeness.labels import Box
 from fireds.curate.likeness.overlay import Entry
 from fireds.workspace.schemas import BOXES, SOURCES
@@ -20,7 +21,8 @@ def ranked(snapshot: Snapshot, images: pd.DataFrame, gallery: Gallery, prefer: S
     labelled = images["label_state"].ne("unlabelled")
     images = images.assign(
         number=numbers,
-        edited=gallery.views["padded"][gallery.first_view[numbers]],
+        outline=gallery.outlines(numbers),
+        edited=(gallery.views["outline"][gallery.first_view[numbers]] != WHOLE_OUTLINE).any(axis=(1, 2)),
         excluded=images["decision"].eq("exclude"),
         classes=[
             classes[source] if known else () for source, known in zip(images["source"].tolist(), labelled, strict=True)
@@ -49,6 +51,6 @@ def entries_of(snapshot: Snapshot, ranked_images: pd.DataFrame) -> list[Entry]:
     for row, box in zip(rows.tolist(), map(Box, boxes["label"].tolist(), *corners.T.tolist()), strict=True):
         by_image[row] = (*by_image.get(row, ()), box)
     columns = (
-        ranked_images[name].tolist() for name in ("md5", "source", "path", "width", "height", "edited", "classes")
+        ranked_images[name].tolist() for name in ("md5", "source", "path", "width", "height", "outline", "classes")
     )
     return list(map(Entry, *columns, (by_image.get(row, ()) for row in range(len(ranked_images)))))

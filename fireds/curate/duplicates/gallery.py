@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from fireds.curate.duplicates.arrays import hash_rows, in_batches, positions
+from fireds.curate.duplicates.arrays import hash_rows, positions
 from fireds.curate.duplicates.cache import Cache, Memo
 from fireds.curate.likeness import alignment, describing, views
 from fireds.progress import map_in_processes
 
 _BATCH = 128
+_PAIRS_IN_MEMORY = 16_000
 _ALIGNMENT = np.dtype([("transform", np.float32, (3, 3)), ("score", np.float32)])
 
 
@@ -40,6 +41,9 @@ class Gallery:
     def __len__(self) -> int:
         return len(self.md5s)
 
+    def outlines(self, pictures: np.ndarray) -> list[bytes]:
+        return [outline.tobytes() for outline in self.views["outline"][self.first_view[pictures]]]
+
     def numbers(self, md5s: pd.Series) -> np.ndarray:
         """The pictures with these MD5s; -1 for an unknown one."""
         return pd.Index(self.md5s, dtype="str").get_indexer(pd.Index(md5s))
@@ -64,15 +68,17 @@ class Gallery:
         self._describe(wanted[~self._has_textures[wanted]], for_search=False)
         guesses = np.linalg.inv(self.views["frame"][second]) @ guesses @ self.views["frame"][first]
 
-        def measure(batch: slice) -> np.ndarray:
-            transforms, scores = alignment.align(
-                self._texture(first[batch]), self._texture(second[batch]), guesses[batch]
-            )
-            rows = np.empty(len(scores), _ALIGNMENT)
-            rows["transform"], rows["score"] = self.between_pictures(first[batch], second[batch], transforms), scores
-            return rows
-
-        return in_batches(measure, len(first), alignment.BATCH, "Aligning pairs")
+        rows = np.empty(len(first), _ALIGNMENT)
+        for start in range(0, len(first), _PAIRS_IN_MEMORY):
+            part = np.arange(start, min(start + _PAIRS_IN_MEMORY, len(first)))
+            batches = [
+                (self._texture(first[batch]), self._texture(second[batch]), guesses[batch])
+                for batch in np.array_split(part, -(-len(part) // alignment.BATCH))
+            ]
+            aligned = zip(*map_in_processes(alignment.align, batches, "Aligning pairs"), strict=True)
+            transforms, rows["score"][part] = map(np.concatenate, aligned)
+            rows["transform"][part] = self.between_pictures(first[part], second[part], transforms)
+        return rows
 
     def _texture(self, view: np.ndarray) -> np.ndarray:
         picture = self.picture_of[view]

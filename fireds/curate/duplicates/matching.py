@@ -57,11 +57,11 @@ def _by_pixels(snapshot: Snapshot, queries: pd.DataFrame, references: pd.DataFra
     with open_gallery(snapshot.root, distinct) as gallery:
         links = _best_links(gallery, gallery.numbers(queries["md5"]), gallery.numbers(references["md5"]))
         linked, ends = np.unique([links["first"], links["second"]], return_inverse=True)
-        edited = gallery.views["padded"][gallery.first_view[linked]].tolist()
+        outlines = gallery.outlines(linked)
         rows = distinct.sort_values("md5").iloc[linked].itertuples(index=False)
         entries = [
-            Entry(md5, "", "", width, height, padded, (), ())
-            for (md5, width, height), padded in zip(rows, edited, strict=True)
+            Entry(md5, "", "", width, height, outline, (), ())
+            for (md5, width, height), outline in zip(rows, outlines, strict=True)
         ]
         comparer = Comparer(gallery, entries)
         compared = comparer.compare(*ends.reshape(2, -1), links["transform"])

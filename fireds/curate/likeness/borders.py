@@ -13,6 +13,10 @@ _SMALLEST_HULL = 0.25
 _LARGEST_HULL = 0.985
 _SOLID_SHARE = 0.8
 _NEIGHBOURHOOD = np.ones((3, 3), np.uint8)
+# An outline is the farthest point in each of these directions, which lie closest together near the frame's sides.
+_ANGLES = np.radians([quarter + offset for quarter in range(0, 360, 90) for offset in (1, 12, 45, 78, 89)])
+_DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
+WHOLE_OUTLINE = (_DIRECTIONS > 0) * (_SIDE - 1)
 
 
 def content_span(grey: np.ndarray) -> tuple[int, int, int, int]:
@@ -32,8 +36,8 @@ def may_have_border(greys: np.ndarray) -> np.ndarray:
     return (deviations.min(axis=1) <= _BAR_DEVIATION) | (corners[:, 3] - corners[:, 0] <= 2 * _FILL_TOLERANCE)
 
 
-def scene_mask(grey: np.ndarray) -> np.ndarray | None:
-    """1 inside a picture that was padded or rotated on a plain ground; None for any other picture."""
+def scene_outline(grey: np.ndarray) -> np.ndarray | None:
+    """The corners of a picture that was padded or rotated on a plain ground; None for any other picture."""
     corners = sorted(grey[:: _SIDE - 1, :: _SIDE - 1].ravel().tolist())
     if corners[3] - corners[0] > 2 * _FILL_TOLERANCE:
         return None
@@ -44,7 +48,9 @@ def scene_mask(grey: np.ndarray) -> np.ndarray | None:
     outlines, _ = cv2.findContours(inside, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     if not outlines:
         return None
-    mask = cv2.fillConvexPoly(np.zeros_like(grey), cv2.convexHull(np.concatenate(outlines)), (1,))
+    points = np.concatenate(outlines)[:, 0]
+    outline = points[(_DIRECTIONS @ points.T).argmax(axis=1)]
+    mask = filled(outline, _SIDE)
     area = cv2.countNonZero(mask)
     # A fire at night is no padded picture: it fills little of its hull or of the frame, or fades into the dark.
     is_padded = (
@@ -52,7 +58,12 @@ def scene_mask(grey: np.ndarray) -> np.ndarray | None:
         and cv2.countNonZero(differs & mask) >= _SOLID_SHARE * area
         and cv2.mean(contrast, mask - cv2.erode(mask, _NEIGHBOURHOOD))[0] >= 2 * _FILL_TOLERANCE
     )
-    return mask if is_padded else None
+    return outline if is_padded else None
+
+
+def filled(outline: np.ndarray, side: int) -> np.ndarray:
+    """1 inside a convex outline, given in pixels."""
+    return cv2.fillConvexPoly(np.zeros((side, side), np.uint8), outline.astype(np.int32), (1,))
 
 
 def _span(grey: np.ndarray, axis: int) -> tuple[int, int]:

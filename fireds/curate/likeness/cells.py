@@ -31,7 +31,7 @@ def best_cell(descriptors: np.ndarray) -> np.ndarray:
 
 def filings_among(view_count: int) -> int:
     """How many of its cells a view is filed in. Fewer among many views, which costs some of the weakest matches."""
-    return FILINGS if view_count <= 30_000 else FILINGS // 2 if view_count <= 70_000 else FILINGS // 4
+    return FILINGS if view_count <= 8_000 else FILINGS // 2 if view_count <= 70_000 else FILINGS // 4
 
 
 def filing_cells(descriptors: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ COMPARISON = np.dtype(
 _ALIGNMENT_NOISE = 0.6 * 2 / THUMBNAIL_SIDE
 _BLACK = 6
 _LOWEST_SSIM_IN_A_COPY = 0.4
-_PLAINLY_A_COPY = 0.75
+_PLAINLY_A_COPY = 0.7
 _DISPUTED_CHANGE = 0.6
 _THUMBNAIL_SUFFICES_UP_TO = 768
 _CLOSE_LOOK_SIDE = 512
@@ -110,4 +110,4 @@ def _box_ssim(overlay: Overlay, similarity: pixels.Similarity) -> float:
 def _is_unchanged(overlay: Overlay, parts: list[Box], disputed: list[Box]) -> bool:
     """Where only one side has a box, someone saw something: the least sign of a change is believed."""
     limits = [(box, 1.0) for box in parts] + [(box, _DISPUTED_CHANGE) for box in disputed]
-    return all(overlay.changes[overlay.region(box)].max() <= limit for box, limit in limits)
+    return all(changes[overlay.region(box)].max() <= limit for changes in overlay.changes() for box, limit in limits)

@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from fireds.curate.likeness import cells, colours, descriptors, views
+from fireds.curate.likeness import borders, cells, colours, descriptors, views
 from fireds.media.images import read_image
 from fireds.media.thumbnails import THUMBNAIL_SIDE
 from fireds.workspace.thumbnails import ThumbnailStore
@@ -14,7 +14,7 @@ VIEW = np.dtype(
     [
         ("key", np.uint64),  # The picture's key, plus one for its second view.
         ("frame", np.float32, (3, 3)),
-        ("padded", bool),
+        ("outline", np.uint8, borders.WHOLE_OUTLINE.shape),
         ("phash", np.uint64),
         ("shape", np.uint8),
         ("sketch", np.uint8, (views.SKETCH_SIDE, views.SKETCH_SIDE)),
@@ -61,7 +61,7 @@ def _describe_pictures(thumbnails: list[bytes], keys: np.ndarray, aspects: np.nd
     made = views.make_views(cv2.cvtColor(sheet, cv2.COLOR_BGR2GRAY).reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     rows = np.zeros(len(made.picture), VIEW)
     rows["key"] = keys[made.picture] + made.is_second
-    rows["frame"], rows["padded"], rows["sketch"], rows["phash"] = made.frame, made.padded, made.sketch, made.phash
+    rows["frame"], rows["outline"], rows["sketch"], rows["phash"] = made.frame, made.outline, made.sketch, made.phash
     rows["colours"] = colours.colour_descriptors(sheet)[made.picture]
     rows["shape"] = descriptors.shapes(aspects[made.picture] * made.frame[:, 0, 0] / made.frame[:, 1, 1])
     rows["spectrum"] = descriptors.spectra(made.texture)

@@ -1,5 +1,6 @@
 """One picture laid over another."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ class Entry(NamedTuple):
     path: str  # Empty to go by the thumbnail alone.
     width: int
     height: int
-    edited: bool
+    outline: bytes  # Of its scene, without bars and filled corners.
     classes: tuple[str, ...]  # What its labels speak of; nothing for an unlabelled image.
     boxes: tuple[Box, ...]
 
@@ -46,10 +47,9 @@ class Picture:
         return cv2.cvtColor(resize(read_image(self._source, self.side), self.side, self.side), cv2.COLOR_BGR2YCrCb)
 
     @cached_property
-    def scene(self) -> np.ndarray:
-        """1 except on bars and filled corners."""
-        mask = borders.scene_mask(resize(self.grey, THUMBNAIL_SIDE, THUMBNAIL_SIDE)) if self.entry.edited else None
-        return np.ones_like(self.grey) if mask is None else resize(mask, self.side, self.side)
+    def outline(self) -> np.ndarray:
+        corners = np.frombuffer(self.entry.outline, np.uint8).reshape(-1, 2)
+        return corners * ((self.side - 1) / (THUMBNAIL_SIDE - 1))
 
 
 class Overlay:
@@ -65,16 +65,19 @@ class Overlay:
         if exact:
             self._shared, self.coverage = np.ones_like(copy.grey), 1.0
         else:
-            self._shared = copy.scene & self._warp(better.scene, cv2.INTER_NEAREST, cv2.BORDER_CONSTANT)
-            self.coverage = cv2.countNonZero(self._shared) / cv2.countNonZero(copy.scene)
+            own = borders.filled(copy.outline, self._side)
+            back = cv2.invertAffineTransform(self._matrix)
+            self._shared = own & borders.filled(np.rint(better.outline @ back[:, :2].T + back[:, 2]), self._side)
+            self.coverage = cv2.countNonZero(self._shared) / cv2.countNonZero(own)
         self.inside = cv2.erode(self._shared, WINDOW, borderValue=(0,))  # Where SSIM's window fits.
         self.greys = copy.grey, self._laid(better.grey)
 
-    @cached_property
-    def changes(self) -> np.ndarray:
+    def changes(self) -> Iterator[np.ndarray]:
+        """Change maps of brightness, and then, as that takes more decoding, of colour."""
         resampled = not (self.exact and self._same_size)
-        inside = self._shared if self.exact else self.inside
-        return pixels.change_map(self.copy.colour, self._laid(self.better.colour), inside, resampled)
+        meter = pixels.ChangeMeter(*self.greys, self._shared if self.exact else self.inside, resampled)
+        yield meter.in_brightness(*self.greys)
+        yield meter.in_colour(self.copy.colour, self._laid(self.better.colour))
 
     def region(self, box: Box) -> tuple[slice, slice]:
         """A box in pixels, widened where it is smaller than SSIM's window."""
@@ -88,11 +91,8 @@ class Overlay:
         across, down = np.abs(self.transform[:2, :2]).max(axis=1).tolist()
         if max(across, down) > _BLUR_FROM_SHRINK:
             other = cv2.GaussianBlur(other, (0, 0), sigmaX=0.35 * across, sigmaY=0.35 * down)
-        laid = self._warp(other, cv2.INTER_NEAREST if self.exact else cv2.INTER_LINEAR, cv2.BORDER_REPLICATE)
+        flags = (cv2.INTER_NEAREST if self.exact else cv2.INTER_LINEAR) | cv2.WARP_INVERSE_MAP
+        laid = cv2.warpAffine(other, self._matrix, other.shape[:2], flags=flags, borderMode=cv2.BORDER_REPLICATE)
         # A copy that is smaller than the square has lost detail, which the other must lose too.
         width, height = min(self.copy.entry.width, self._side), min(self.copy.entry.height, self._side)
         return resize(resize(laid, width, height), self._side, self._side)
-
-    def _warp(self, picture: np.ndarray, interpolation: int, border: int) -> np.ndarray:
-        flags = interpolation | cv2.WARP_INVERSE_MAP
-        return cv2.warpAffine(picture, self._matrix, (self._side, self._side), flags=flags, borderMode=border)

@@ -41,17 +41,31 @@ class Similarity:
         return self._brightness[region] * structure
 
 
-def change_map(first: np.ndarray, second: np.ndarray, inside: np.ndarray, resampled: bool) -> np.ndarray:
-    """Above 1 where two YCrCb pictures differ by more than re-encoding and resampling explain.
+class ChangeMeter:
+    """Its maps are above 1 where two pictures differ by more than re-encoding and resampling explain.
 
     The bar follows the pair's own noise, so between two clean frames of a fixed camera a very faint plume shows.
     """
-    residual = cv2.GaussianBlur(cv2.subtract(first, second, dtype=cv2.CV_32F), (5, 5), 1.0)
-    offsets = np.clip(cv2.mean(residual, inside), -_BASE_TOLERANCE * 2, _BASE_TOLERANCE * 2)
-    luma, red, blue = cv2.split(cv2.absdiff(residual, offsets))
-    grey = np.minimum(first[..., 0], second[..., 0])
-    local_range = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
-    tolerance = local_range * np.float32(_EDGE_TOLERANCE) + np.float32(_BASE_TOLERANCE)
-    excess = np.maximum(luma, np.maximum(red, blue) * np.float32(_CHROMA_WEIGHT)) / tolerance * inside
-    bar = max(_NOISE_MULTIPLE * cv2.mean(excess, inside)[0], _LOWEST_BAR)
-    return excess / min(bar, _HIGHEST_BAR_IF_RESAMPLED if resampled else _HIGHEST_BAR)
+
+    def __init__(self, first_grey: np.ndarray, second_grey: np.ndarray, inside: np.ndarray, resampled: bool) -> None:
+        self._inside = inside
+        self._highest_bar = _HIGHEST_BAR_IF_RESAMPLED if resampled else _HIGHEST_BAR
+        local_range = cv2.morphologyEx(cv2.min(first_grey, second_grey), cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
+        self._weights = inside / (local_range * np.float32(_EDGE_TOLERANCE) + np.float32(_BASE_TOLERANCE))
+
+    def in_brightness(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return self._against_noise(self._residual(first, second))
+
+    def in_colour(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Of YCrCb pictures."""
+        _, red, blue = cv2.split(self._residual(first, second))
+        return self._against_noise(cv2.max(red, blue) * np.float32(_CHROMA_WEIGHT))
+
+    def _residual(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        residual = cv2.GaussianBlur(cv2.subtract(first, second, dtype=cv2.CV_32F), (5, 5), 1.0)
+        exposure = np.clip(cv2.mean(residual, self._inside), -2 * _BASE_TOLERANCE, 2 * _BASE_TOLERANCE)
+        return cv2.absdiff(residual, exposure)
+
+    def _against_noise(self, residual: np.ndarray) -> np.ndarray:
+        excess = residual * self._weights
+        return excess / min(max(_NOISE_MULTIPLE * cv2.mean(excess, self._inside)[0], _LOWEST_BAR), self._highest_bar)

@@ -30,7 +30,7 @@ class Views:
     frame: np.ndarray  # Transform from the view to the whole picture.
     texture: np.ndarray  # int8, SIDE × SIDE; zero only outside the scene.
     sketch: np.ndarray  # uint8, SKETCH_SIDE × SKETCH_SIDE: the view itself, very small.
-    padded: np.ndarray  # Whether the picture has bars or filled corners.
+    outline: np.ndarray  # Of the scene within the whole picture, in pixels of the thumbnail.
     phash: np.ndarray  # uint64, of the whole picture.
 
     @property
@@ -65,15 +65,16 @@ def make_views(greys: np.ndarray) -> Views:
     halved = halved.reshape(-1, SIDE, SIDE)
     rows = []
     for index, (grey, whole, suspect) in enumerate(zip(greys, halved, borders.may_have_border(greys), strict=True)):
-        mask = borders.scene_mask(grey) if suspect else None
+        outline = borders.scene_outline(grey) if suspect else None
+        mask = None if outline is None else borders.filled(outline, THUMBNAIL_SIDE)
         for span in _spans(grey) if suspect else [_WHOLE]:
             pixels = whole if span == _WHOLE else _cut(grey, span, cv2.INTER_LINEAR)
             inside = _EVERYWHERE if mask is None else _cut(mask, span, cv2.INTER_NEAREST_EXACT)
-            rows.append((index, _frame(span), pixels, inside, mask is not None))
-    picture, frame, small, masks, padded = map(np.array, zip(*rows, strict=True))
+            rows.append((index, _frame(span), pixels, inside, borders.WHOLE_OUTLINE if outline is None else outline))
+    picture, frame, small, masks, outline = map(np.array, zip(*rows, strict=True))
     small = small.astype(np.float32)
     sketch = np.rint(apply(_TO_SKETCH, small)).astype(np.uint8)
-    return Views(picture, frame, _texture(small, masks.astype(np.float32)), sketch, padded, _phash(halved)[picture])
+    return Views(picture, frame, _texture(small, masks.astype(np.float32)), sketch, outline, _phash(halved)[picture])
 
 
 def _phash(pictures: np.ndarray) -> np.ndarray:
