@@ -12,7 +12,6 @@ from fireds.models.detectors.detector import Detector
 from fireds.models.detectors.devices import find_device
 from fireds.models.detectors.weights import FORMAT_KEY, read_checkpoint
 from fireds.models.networks import build_network
-from fireds.models.registry import require_plugins
 from fireds.models.runtimes import EXPORTS_FOLDER, checked_runtime, device_for
 from fireds.models.runtimes.exported import use_runtime
 from fireds.models.spec import ModelSpec
@@ -42,7 +41,6 @@ def _torch_detector(path: Path, chosen: torch.device, imgsz: int | None) -> tupl
     if FORMAT_KEY not in content:
         return _stock_detector(path, content, chosen, imgsz), path.name
     spec = ModelSpec.from_json(content["spec"])
-    require_plugins(spec)
     network = build_network(spec, 0)
     try:
         network.load_state_dict(content["state"])
@@ -54,7 +52,7 @@ def _torch_detector(path: Path, chosen: torch.device, imgsz: int | None) -> tupl
 def untrained_detector(spec: ModelSpec, device: str = "auto", imgsz: int | None = None) -> Detector:
     chosen = find_device(device)
     classes = ["fire"] if spec.family == "bowfire" else CLASSES
-    return Detector(build_network(spec, 0), classes, imgsz or int(spec.settings.get("imgsz", DEFAULT_IMGSZ)), chosen)
+    return Detector(build_network(spec, 0), classes, imgsz or int(spec.settings["imgsz"]), chosen)
 
 
 def _stock_detector(path: Path, content: dict[str, Any], device: torch.device, imgsz: int | None) -> Detector:

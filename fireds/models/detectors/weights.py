@@ -4,6 +4,7 @@ import io
 import pickle
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,25 @@ from fireds.models.spec import ModelSpec
 from fireds.workspace.files import write_atomically
 
 FORMAT_KEY, FORMAT_VERSION = "fireds_weights", 1
+
+
+class _TrainingLeftover:
+    """Stands in for the loss that Ultralytics 8.0 left on the models that it validated."""
+
+
+def _set_type(name: str) -> type:
+    if name != "set":
+        raise pickle.UnpicklingError(name)
+    return set
+
+
+_OLDER_NAMES: list[Any] = [
+    (_set_type, "dill._dill._load_type"),  # Ultralytics 8.0 to 8.2 saved with dill wherever that was installed.
+    *(
+        (_TrainingLeftover, f"ultralytics.yolo.utils.{name}")
+        for name in ("loss.v8DetectionLoss", "loss.BboxLoss", "tal.TaskAlignedAssigner")
+    ),
+]
 
 
 def describe(spec: ModelSpec, network: nn.Module, classes: Sequence[str | None], imgsz: int) -> dict[str, Any]:
@@ -36,14 +56,12 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise UserError(f"There is no weights file at {path}. Give the path of a .pt file.")
     try:
         # Not `torch_safe_load`, which rewrites the path and then tries to download what it cannot find.
+        torch.serialization.add_safe_globals(_OLDER_NAMES)
         with _SafeLoad.loading(path):
             content = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, TypeError, OSError) as error:
         if isinstance(error, pickle.UnpicklingError) and zipfile.is_zipfile(path):
-            raise UserError(
-                f"{path} was not loaded: it holds objects other than tensors and stock Ultralytics layers, and "
-                "loading those could run code. Use weights written by fireds or by an unmodified Ultralytics."
-            ) from error
+            raise UserError(_describe_refusal(path)) from error
         raise UserError(f"{path} is damaged or is not a PyTorch checkpoint. Copy or train it again.") from error
     if isinstance(content, nn.Module):
         return {"model": content}
@@ -52,3 +70,19 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     if content.get(FORMAT_KEY, FORMAT_VERSION) != FORMAT_VERSION:
         raise UserError(f"{path} was written by a newer fireds. Upgrade fireds.")
     return content
+
+
+def _describe_refusal(path: Path) -> str:
+    refused: list[str] = []
+    with suppress(pickle.UnpicklingError):
+        refused = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+    if "models.yolo.Detect" in refused or "models.yolo.IDetect" in refused:
+        return (
+            f"{path} comes from the original YOLOv5 or YOLOv7 repository, and only that code can load it. "
+            "Predict with it there, saving COCO JSON, and score that with: fireds eval --predictions FILE"
+        )
+    return (
+        f"{path} was not loaded: it holds objects other than tensors and stock Ultralytics layers"
+        f"{f' ({refused[0]!r})' if refused else ''}, and loading those could run code. "
+        "Use weights written by fireds or by an unmodified Ultralytics."
+    )

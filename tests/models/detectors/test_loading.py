@@ -1,4 +1,6 @@
 import os
+import re
+import zipfile
 
 import numpy as np
 import pytest
@@ -110,3 +112,54 @@ def test_any_size_is_padded_to_what_the_network_needs(name, canvas):
     batch = detector.preprocess([numbered_scene(0).bgr])
     assert batch.images.shape == (1, 3, *canvas)
     assert detector.forward(batch).shape[:2] == (1, 6)
+
+
+def repickle(path, *changes):
+    """Rewrites the names in a checkpoint, as another release would have written them."""
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            for old, new in changes if name.endswith("data.pkl") else ():
+                content, count = re.subn(old, new, content)
+                assert count
+            archive.writestr(name, content)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        (rb"(cultralytics\.nn\.modules)\.\w+\n", rb"\1\n"),
+        (rb"ultralytics\.utils\.(loss|tal)\b", rb"ultralytics.yolo.utils.\1"),
+        (rb"c__builtin__\nset\n", b"cdill._dill\n_load_type\nX\x03\x00\x00\x00set\x85R"),
+    ],
+    ids=["layers in one module", "a loss under its old name", "saved with dill"],
+)
+def test_older_releases_weights_give_the_same_boxes(tmp_path, change):
+    from ultralytics.nn.tasks import DetectionModel
+    from ultralytics.utils import DEFAULT_CFG
+
+    network, path = DetectionModel("yolov8n.yaml", nc=3, verbose=False), tmp_path / "best.pt"
+    network.args = DEFAULT_CFG
+    network.criterion = network.init_criterion()
+    network.criterion.bbox_loss.dfl_loss = None
+    save_stock(network, path)
+    (expected,) = load_detector(path, "cpu").detect([numbered_scene(2).bgr], confidence=1e-6)
+    repickle(path, change)
+    (found,) = load_detector(path, "cpu").detect([numbered_scene(2).bgr], confidence=1e-6)
+    assert len(found) and np.array_equal(found.xyxy, expected.xyxy)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        (b"models.yolo\nDetect", "eval --predictions"),
+        (b"my_blocks\nGate", "my_blocks.Gate"),
+        (b"a\nb\n\x01", "not loaded"),
+    ],
+)
+def test_foreign_layers_are_named(tmp_path, name, advice):
+    torch.save({"model": torch.nn.Identity()}, tmp_path / "best.pt")
+    repickle(tmp_path / "best.pt", (rb"torch.nn.modules.linear\nIdentity", name))
+    with pytest.raises(UserError, match=advice):
+        load_detector(tmp_path / "best.pt", "cpu")
