@@ -31,13 +31,14 @@ class GradCam:
         if not self._wanted.any():
             raise UserError(f"{name} has no class {label!r}. Give --class one of: {', '.join(detector.classes)}.")
         self._detector, self._head = detector, head
+        detector.candidates.float()  # In a GPU's 16 bits, the gradient of a faint score overflows.
         self._layers = [layers[index] for index in (head.f if layer is None else [layer])]
 
     def __call__(self, picture: np.ndarray, confidence: float) -> Explanation:
         """Explains the candidates above `confidence` or, if there are none, the best one, more faintly."""
         batch = self._detector.preprocess([picture])
-        candidates, features = self._forward(batch.images.requires_grad_())
-        scores = candidates[0, 4:].float() * self._wanted.to(candidates.device)[:, None]
+        candidates, features = self._forward(batch.images.float().requires_grad_())
+        scores = candidates[0, 4:] * self._wanted.to(candidates.device)[:, None]
         best, place = scores.max().item(), batch.placements[0]
         floor = min(confidence, 0.999 * best)
 
@@ -68,6 +69,6 @@ class GradCam:
 
 def _heat(feature: Tensor, gradient: Tensor, size: torch.Size) -> np.ndarray:
     # Summed rather than averaged, so that layers of different sizes can be added.
-    weights = gradient.float().sum((2, 3), keepdim=True)
-    heat = (weights * feature.detach().float()).sum(1, keepdim=True).relu()
+    weights = gradient.sum((2, 3), keepdim=True)
+    heat = (weights * feature.detach()).sum(1, keepdim=True).relu()
     return F.interpolate(heat, size, mode="bicubic").relu()[0, 0].cpu().numpy()

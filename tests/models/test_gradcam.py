@@ -65,3 +65,17 @@ def test_every_kind_of_head_is_explained_by_its_own_best_box(tmp_path, name):
 def test_what_cannot_be_explained_is_named(name, options, cause):
     with pytest.raises(UserError, match=cause):
         GradCam(untrained_detector(resolve(name), "cpu", 64), name, **options)
+
+
+def test_a_faint_score_is_explained_where_the_detector_works_in_half_precision(tmp_path):
+    heats = []
+    for dtype in (torch.float32, torch.float16):
+        detector = load_detector(lively_weights(tmp_path, "yolov8n"), "cpu")
+        for branch in detector.network.model[-1].cv3:
+            branch[-1].weight.mul_(0.1)
+            branch[-1].bias.fill_(-13)
+        detector.candidates.to(dtype)
+        detector._dtype = dtype
+        heats.append(GradCam(detector, "faint")(scene(0), 0.25).heat)
+    assert heats[0].max() > 0
+    assert heats[1] == pytest.approx(heats[0], abs=0.05 * float(heats[0].max()))
