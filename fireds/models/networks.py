@@ -14,6 +14,7 @@ from ultralytics.utils.torch_utils import initialize_weights
 from fireds.errors import UserError
 from fireds.models import catalog, configs
 from fireds.models.blocks.anchor_head import AnchorDetect
+from fireds.models.detectors.letterbox import PADDING_GREY
 from fireds.models.editor import Editor
 from fireds.models.layers import OUR_LAYERS, parse_layers
 from fireds.models.losses.anchor import AnchorLoss
@@ -27,7 +28,6 @@ from fireds.models.weight_matching import copy_matching_layers
 from fireds.workspace.schemas import CLASSES
 
 _PROBE_SIZE = 128
-_PADDING_GREY = 114 / 255
 
 
 def build_network(spec: ModelSpec, seed: int = 0, class_count: int = len(CLASSES)) -> Any:
@@ -82,7 +82,7 @@ class Network(DetectionModel):
     def predict(self, x: Tensor, *arguments: Any, **options: Any) -> Any:
         """Pads right and bottom where needed, so that a P6 network takes the same sizes as any other."""
         bottom, right = self._padding(x)
-        padded = F.pad(x, (0, right, 0, bottom), value=_PADDING_GREY) if bottom or right else x
+        padded = F.pad(x, (0, right, 0, bottom), value=PADDING_GREY / 255) if bottom or right else x
         return super().predict(padded, *arguments, **options)
 
     def loss(self, batch: Batch, preds: Any = None) -> Losses:
@@ -96,11 +96,12 @@ class Network(DetectionModel):
             return super().loss(batch, preds)
 
     def init_criterion(self) -> Any:
-        self.box_loss.batches_per_epoch = self.batches_per_epoch
         head = self.model[-1]
+        has_two_branches = bool(getattr(head, "one2one_cv2", None))
+        self.box_loss.calls_per_epoch = self.batches_per_epoch * (2 if has_two_branches else 1)
         if isinstance(head, AnchorDetect):
             return AnchorLoss(self)
-        return E2ELoss(self, AnchorFreeLoss) if getattr(head, "one2one_cv2", None) else AnchorFreeLoss(self)
+        return E2ELoss(self, AnchorFreeLoss) if has_two_branches else AnchorFreeLoss(self)
 
     def _padding(self, images: Tensor) -> tuple[int, int]:
         return -int(images.shape[2]) % self.largest_stride, -int(images.shape[3]) % self.largest_stride

@@ -13,6 +13,7 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.ops import box_convert
 
 from fireds.models.detectors.devices import in_float32
+from fireds.models.losses.targets import CERTAINLY_NOT
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "faster-rcnn": detection.fasterrcnn_resnet50_fpn,
@@ -21,7 +22,6 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "ssd": detection.ssd300_vgg16,
 }
 _WITH_BACKGROUND_CLASS = ("faster-rcnn", "ssd")
-_IMPOSSIBLE = -1e4  # A logit whose probability, loss and gradient are all zero.
 
 
 class TorchvisionNetwork(nn.Module):
@@ -70,10 +70,10 @@ class TorchvisionNetwork(nn.Module):
 
     def _mask_unlabelled(self, unlabelled: Tensor, _head: nn.Module, _features: Any, output: dict[str, Tensor]) -> None:
         logits = output["cls_logits"]
-        masked = logits[..., self._first_class :].masked_fill(unlabelled, _IMPOSSIBLE)
+        masked = logits[..., self._first_class :].masked_fill(unlabelled, CERTAINLY_NOT)
         if self._first_class:
             # Under a softmax, "no box here" means background or any class that the image does not label.
-            unknown = logits[..., 1:].masked_fill(~unlabelled, _IMPOSSIBLE)
+            unknown = logits[..., 1:].masked_fill(~unlabelled, CERTAINLY_NOT)
             background = torch.cat([logits[..., :1], unknown], dim=-1).logsumexp(dim=-1, keepdim=True)
             masked = torch.cat([background, masked], dim=-1)
         output["cls_logits"] = masked

@@ -27,7 +27,7 @@ def iou(one: Tensor, other: Tensor) -> Tensor:
 class BoxLoss(nn.Module):
     """One loss for each pair of boxes, (n, 4) and (n, 4). As it stands, the stock 1 - CIoU."""
 
-    batches_per_epoch: int  # Set before training starts.
+    calls_per_epoch: int  # Set before training starts.
 
     def forward(self, predicted: Tensor, truth: Tensor, image_size: tuple[int, int]) -> Tensor:
         return 1 - self.similarity(predicted, truth, image_size)
@@ -59,7 +59,7 @@ class WiseIoULoss(BoxLoss):
         loss = 1 - iou(predicted, truth)
         if self.training and len(loss):
             # The starting value has faded to 5% after 34 epochs.
-            momentum = 1 - 0.05 ** (1 / (34 * self.batches_per_epoch))
+            momentum = 1 - 0.05 ** (1 / (34 * self.calls_per_epoch))
             # A step that overflowed is skipped by the optimiser, and must not spoil all later ones.
             mean = loss.detach().mean()
             self.running_mean.lerp_(torch.where(mean.isfinite(), mean, self.running_mean), momentum)

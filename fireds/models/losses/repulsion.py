@@ -1,7 +1,5 @@
 """The repulsion loss (Wang et al. 2018), as YOLO-AR adds it to the stock loss."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
@@ -10,9 +8,9 @@ from fireds.models.losses.targets import Matches
 
 
 def smooth_ln(overlap: Tensor, delta: float) -> Tensor:
-    # Clamped, or the branch that is not taken would still put NaN into the gradient at an overlap of 1.
-    logarithmic = -torch.log1p(-overlap.clamp(max=delta))
-    return torch.where(overlap <= delta, logarithmic, (overlap - delta) / (1 - delta) - math.log1p(-delta))
+    """-ln(1 - overlap) up to `delta`, and its tangent from there on, so that an overlap of 1 stays finite."""
+    beyond = (overlap - delta).relu()
+    return beyond / (1 - delta) - torch.log1p(beyond - overlap)
 
 
 class RepulsionLoss(nn.Module):
@@ -45,13 +43,36 @@ class RepulsionLoss(nn.Module):
 
     def _from_predictions(self, matches: Matches, groups: Tensor) -> Tensor:
         """RepBox: the mean over the overlapping pairs of predictions that aim at different truths."""
-        # In order of group and truth, a prediction's rivals run from the next truth's to the end of its group.
-        keys, order = (groups[matches.assigned] * len(groups) + matches.assigned).sort(stable=True)
-        boxes, own = matches.boxes[order], keys // len(groups)
-        one, other = _pairs(torch.searchsorted(keys, keys, right=True), torch.searchsorted(own, own, right=True))
-        touching = intersection(_rows(boxes.detach(), one), _rows(boxes.detach(), other)).nonzero()[:, 0]
-        overlap = iou(_rows(boxes, one[touching]), _rows(boxes, other[touching]))
-        return smooth_ln(overlap, self.delta).sum() / (len(overlap) + EPSILON)
+        own, order = groups[matches.assigned].sort(stable=True)
+        counts = own.unique_consecutive(return_counts=True)[1].tolist()
+        boxes, assigned = matches.boxes[order], matches.assigned[order].float()
+        by_group = zip(boxes.detach().split(counts), assigned.split(counts), strict=True)
+        sums, touching, slopes = zip(*(_crowding(*group, self.delta) for group in by_group), strict=True)
+        # Worth 0, and has `slopes` for its gradient. The sums and counts hold each pair twice.
+        change = (torch.cat(slopes) * (boxes - boxes.detach())).sum()
+        return (torch.stack(sums).sum() / 2 + change) / (torch.stack(touching).sum() / 2 + EPSILON)
+
+
+def _crowding(boxes: Tensor, assigned: Tensor, delta: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Over all rivals among one image's boxes: the sum of the penalties, how many touch, and each box's gradient.
+
+    The gradient is written out, since autograd would keep every step's table of pairs and take twice as long.
+    """
+    corners, areas = boxes.T.contiguous(), area(boxes)
+    gaps = corners[:, :, None] - corners[:, None]
+    sides = corners[2:, :, None].minimum(corners[2:, None]).sub_(corners[:2, :, None].maximum(corners[:2, None]))
+    shared = sides.relu_()[0] * sides[1] * (assigned[:, None] - assigned).abs_().sign_()
+    union = (areas[:, None] + (areas + EPSILON)).sub_(shared)
+    overlap, touching = shared / union, shared.sign()
+
+    slope = touching / (1 - overlap.clamp(max=delta)).mul_(union)
+    by_area = slope * overlap
+    by_side = sides.flip(0).mul_(slope.add_(by_area))
+    # An edge moves the intersection only where it is the inner one of the two.
+    inner = (gaps.sign_().view(2, *by_side.shape).mul_(by_side)).sum(3)
+    growth = by_side.sum(2) / 2 - by_area.sum(1) * (corners[2:] - corners[:2]).flip(0)
+    gradient = torch.cat([-growth - inner[0] / 2, growth - inner[1] / 2]).T
+    return smooth_ln(overlap, delta).sum(), touching.sum(), gradient
 
 
 def _pairs(starts: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from ultralytics.utils.ops import xywh2xyxy
 Batch = dict[str, Any]
 Losses = tuple[Tensor, dict[str, Tensor]]  # The terms to sum and differentiate, and each by name for the log.
 
-_CERTAINLY_NOT = -1e4  # A logit whose probability, loss and gradient are exactly 0, in half precision too.
+CERTAINLY_NOT = -1e4  # A logit whose probability, loss and gradient are exactly 0, in half precision too.
 
 
 @dataclass(frozen=True)
@@ -44,4 +44,4 @@ def without_unlabelled(logits: Tensor, labelled: Tensor | None) -> Tensor:
     """
     if labelled is None:
         return logits
-    return logits.masked_fill(labelled.to(logits.device)[:, None] == 0, _CERTAINLY_NOT)
+    return logits.masked_fill(labelled.to(logits.device)[:, None] == 0, CERTAINLY_NOT)

@@ -156,3 +156,16 @@ def test_the_anchor_loss_by_hand():
     }
     assert {name: item.item() for name, item in items.items()} == pytest.approx(wanted, rel=1e-5)
     assert loss.tolist() == pytest.approx(list(wanted.values()), rel=1e-5)
+
+
+@pytest.mark.parametrize("base", ["yolov8n", "yolo26n", "yolov7-tiny"])
+def test_wious_starting_mean_fades_equally_fast_on_every_head(base):
+    means = []
+    for start in (1, 2):
+        network = build_network(resolve(f"{base}+wiou"))
+        network.batches_per_epoch = 3
+        network.box_loss.running_mean.fill_(start)
+        torch.manual_seed(0)
+        network(smoke())
+        means.append(network.box_loss.running_mean.item())
+    assert (means[1] - means[0]) ** (34 * 3) == pytest.approx(0.05, rel=0.001)

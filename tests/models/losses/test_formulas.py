@@ -38,7 +38,7 @@ def test_wiou_detaches_its_gain_and_the_enclosing_box():
 
 def test_wious_mean_moves_only_in_training_and_is_saved():
     loss = WiseIoULoss(1.9, 3)
-    loss.batches_per_epoch = 2
+    loss.calls_per_epoch = 2
     for _ in range(34 * 2):
         loss(BOX, SHIFTED, SIZE)
     loss(BOX[:0], SHIFTED[:0], SIZE)
@@ -83,7 +83,7 @@ def test_repulsion_in_a_crowd_equals_the_plain_loops(same_class):
     corners = 20 * torch.rand(12, 2)
     truth = torch.cat([corners, corners + 5 + 10 * torch.rand(12, 2)], 1)
     classes, images, assigned = torch.randint(2, (12,)), torch.randint(3, (12,)).sort().values, torch.randint(12, (40,))
-    boxes = truth[assigned] + torch.rand(40, 4)
+    boxes = (truth[assigned] + torch.rand(40, 4)).requires_grad_()
 
     def rivals(a, b):
         return a != b and images[a] == images[b] and (not same_class or classes[a] == classes[b])
@@ -99,3 +99,4 @@ def test_repulsion_in_a_crowd_equals_the_plain_loops(same_class):
     wanted = smooth_ln(from_truths, 0.5).mean() + 2 * smooth_ln(torch.stack(from_boxes), 0.5).mean()
     loss = RepulsionLoss(1, 2, 0.5, same_class)(Matches(boxes, assigned, Truths(truth, classes, images)))
     torch.testing.assert_close(loss, wanted)
+    torch.testing.assert_close(torch.autograd.grad(loss, boxes), torch.autograd.grad(wanted, boxes))
