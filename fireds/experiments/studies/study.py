@@ -1,5 +1,6 @@
 """A manifest with the user's changes, checked, and with its models and settings resolved."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,7 +76,8 @@ def load_study(
     if seeds is not None and not 1 <= seeds <= MOST_SEEDS:
         raise UserError(f"--seeds takes how many seeds to train, from 1 to {MOST_SEEDS}.")
     folder = path.parent
-    files = [load_plugin(file).path for file in [*(beside(folder, file) for file in manifest.plugins), *plugins]]
+    _require_named([beside(folder, file) for file in manifest.plugins], plugins, path)
+    files = [load_plugin(file).path for file in plugins]
     stated = _changed(paper_settings(resolve(manifest.baseline_row.model, folder)), manifest.settings, folder)
 
     def entry(row: ModelSection) -> Entry:
@@ -110,6 +112,14 @@ def beside(folder: Path, path: str) -> Path:
 def differences(settings: TrainingSettings, other: TrainingSettings) -> dict[str, Any]:
     """Those of `settings` that `other` does not share. The device is no part of a recipe."""
     return {name: value for name, value in settings if name != "device" and value != getattr(other, name)}
+
+
+def _require_named(needed: Sequence[Path], plugins: Sequence[Path], manifest: Path) -> None:
+    """A manifest is data, and may be a stranger's. Only the user says what code runs."""
+    named = {Path(file).expanduser().resolve() for file in plugins}
+    if unasked := [file for file in needed if file.resolve() not in named]:
+        options = shlex.join(word for file in unasked for word in ("--plugin", str(file)))
+        raise UserError(f"{manifest} needs plug-ins, which are Python code. If you trust them, add: {options}")
 
 
 def _changed(settings: TrainingSettings, given: Mapping[str, Any], folder: Path) -> TrainingSettings:

@@ -87,6 +87,7 @@ def test_a_run_whose_worker_is_killed_carries_on_in_another(cluster, curated, wr
         "fireds",
         "run",
         recipe,
+        f"--plugin={tmp_path / 'my.py'}",
         "--ray",
         address,
         "--images=0",

@@ -94,3 +94,14 @@ def test_the_command_lists_the_studies_and_suggests_one(cli):
     assert [row["study"] for row in cli("run", "--format", "json").rows] == list(shipped_studies())
     assert "Did you mean yolo-ar-ablation?" in cli("run", "yoloar-ablation", status=2).err
     assert "--seeds takes" in cli("run", "leakage", "--seeds", 0, status=2).err
+
+
+def test_a_manifest_runs_no_plug_in_unasked(write, tmp_path):
+    ran = tmp_path / "ran"
+    plugin = write(f"open({str(ran)!r}, 'w').close()\nMODELS = {{'mine': 'yolov8n+cbam'}}", "my parts.py")
+    recipe = write("models: mine\nplugins: my parts.py")
+    with pytest.raises(UserError, match=r"--plugin '.*my parts\.py'"):
+        load_study(recipe)
+    assert not ran.exists()
+    assert load_study(recipe, plugins=[plugin]).plugins == [plugin]
+    assert ran.exists()
