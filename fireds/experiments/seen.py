@@ -56,7 +56,7 @@ def _alike(workspace: Workspace, run: Run, gone: pd.DataFrame, images: pd.DataFr
     paths = exported_paths(folder)
     if paths is None:
         log.warning(
-            "Warning: %d images of run %s have left the workspace and %s was deleted, so other versions of them "
+            "Warning: %d images of run %s have left the workspace and %s lacks their copies, so other versions of them "
             "are recognised only by name.",
             *(len(gone), run.id, folder),
         )

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from fireds.errors import UserError
 from fireds.experiments.data import RunData, describe_left_out, own_data, run_data, store_data
 from fireds.experiments.demo import SOURCE_NAMES
-from fireds.experiments.exports import ensure_export, export_folder
+from fireds.experiments.exports import ensure_export, export_folder, prune_exports
 from fireds.experiments.predictions import detect, run_detections
 from fireds.experiments.runs import (
     Outcome,
@@ -150,6 +150,7 @@ def _finish(workspace: Workspace, run: Run, device: str) -> Run:
             return run
         data, settings = own_data(workspace, run), run.record.settings.changed(device=device)
         _announce(run, data)
+        prune_exports(workspace)
         folder = export_folder(workspace, run)
         paths = ensure_export(folder, data, settings.imgsz)
         train_images, val = data.part("train"), data.truth("val")

@@ -6,6 +6,7 @@ import pytest
 from fireds.curate.ingest import ingest
 from fireds.experiments.data import run_data, stored_data
 from fireds.experiments.demo.datasets import write_datasets
+from fireds.experiments.exports import ensure_export, export_folder, exported_paths, prune_exports
 from fireds.experiments.runs import find_run, list_runs
 from fireds.experiments.training import paper_settings, plan_run
 from fireds.media.images import probe_image
@@ -127,3 +128,24 @@ def test_a_damaged_record_does_not_hide_the_other_runs(trained, cli):
     outcome = cli("show", "runs", "--format", "json")
     assert len(outcome.rows) == 1
     assert "damaged" in outcome.err
+
+
+def test_copies_are_deleted_with_the_last_run_that_needs_them(trained, cli):
+    first = find_run(trained)
+    kept = export_folder(trained, first)
+    prune_exports(trained)
+    assert exported_paths(kept) is not None
+    shutil.rmtree(first.folder)
+    cli("train", "--epochs", 1, "--imgsz", 32)
+    assert not kept.exists()
+    assert exported_paths(export_folder(trained, find_run(trained))) is not None
+
+
+@pytest.mark.parametrize("pattern", ["*.parquet", "*/images/val/*", "*/labels/train/*"])
+def test_damaged_copies_are_made_again(trained, pattern):
+    run = find_run(trained)
+    folder, victim = export_folder(trained, run), min(trained.root.glob(f"training/{pattern}"))
+    paths, content = exported_paths(folder), victim.read_bytes()
+    victim.write_bytes(content[:20]) if victim.suffix == ".parquet" else victim.unlink()
+    assert ensure_export(folder, stored_data(run), 64).equals(paths)
+    assert victim.read_bytes() == content

@@ -18,8 +18,6 @@ class TrainingFolder:
     def __init__(self, folder: Path, recipe: dict[str, Any]) -> None:
         self.best, self.last, self.curves = folder / "best.pt", folder / "last.pt", folder / "curves.csv"
         self._recipe = recipe
-        for leftover in folder.glob(".*.partial"):  # Of a process that was killed while saving.
-            leftover.unlink()
 
     def read_progress(self) -> dict[str, Any] | None:
         if not self.last.exists():

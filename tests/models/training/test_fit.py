@@ -48,10 +48,10 @@ def test_patience_stops_the_run_and_the_best_epoch_is_kept(data, tmp_path):
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(data, tmp_path, monkeypatch):
     spec = resolve("yolov8n")
+    (tmp_path / f".{'0' * 32}.partial").write_bytes(b"left by a killed process")
     with pytest.raises(Interrupted):
         fit(spec, data, tmp_path, QUICK, scripted(0))
     before = (tmp_path / "last.pt").read_bytes()
-    (tmp_path / ".killed.partial").write_bytes(before[:100])
 
     def no_space(_descriptor):
         raise OSError("No space left on device")
