@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fireds.errors import UserError
 from fireds.experiments.data import run_data
 from fireds.experiments.runs import Run, list_runs
 from fireds.experiments.training import paper_settings, train
@@ -36,11 +37,24 @@ def train_alike(workspace: Workspace, specs: Sequence[ModelSpec], device: str, *
     if begun:
         log.info("Using the recipe of %s.", _any(begun).describe())
     shared = _any(begun).record.settings if begun else paper_settings(specs[0])
+    if shared.pretrained and not wanted.get("pretrained"):
+        _require_same_base(_any(begun), [spec for spec in specs if spec not in begun])
     trained = {}
     for spec in specs:
         settings = begun[spec].record.settings if spec in begun else shared
         trained[spec] = train(workspace, spec, settings.changed(device=device, **wanted), data)
     return trained
+
+
+def _require_same_base(run: Run, specs: Sequence[ModelSpec]) -> None:
+    """One base's weights fill few layers of another, which would start nearly from scratch and pass for pretrained."""
+    for spec in specs:
+        if (spec.base, spec.user_config) != (run.spec.base, run.spec.user_config):
+            raise UserError(
+                f"The recipe to share is that of {run.describe()}, whose initial weights are not made for {spec.name}. "
+                "To start each model from its own stock weights, add: --pretrained coco. Or train each with "
+                "fireds train, under the same settings."
+            )
 
 
 def _runs(workspace: Workspace, specs: Sequence[ModelSpec], wanted: dict[str, Any]) -> list[Run]:

@@ -3,7 +3,7 @@ import pytest
 
 from fireds.experiments import speed
 from fireds.experiments.demo.pictures import numbered_scene
-from fireds.experiments.runs import list_runs
+from fireds.experiments.runs import find_run, list_runs
 from fireds.media.images import encode_jpeg
 
 QUICK = ("--images", 2, "--warmup", 1, "--format", "json")
@@ -104,3 +104,12 @@ def test_stages_are_timed_apart_and_models_take_turns(monkeypatch):
     assert {name: quick[name] for name in expected} == pytest.approx(expected)
     assert slow["fps"] == pytest.approx(20)
     assert [detectors.index(turn) for turn in turns] == [0, 1] * 51 + [0, 1, 1, 0] * 2
+
+
+def test_pretrained_weights_are_not_handed_on_to_another_base(trained, cli):
+    run = find_run(trained)
+    run.record.settings = run.record.settings.changed(pretrained=str(run.weights))
+    run.save()
+    refusal = cli("bench", "--model", "yolo-ar", "--model", "yolo26n", "--train", status=2).err
+    assert "not made for yolo26n" in refusal
+    assert len(list(trained.root.glob("runs/*"))) == 1
