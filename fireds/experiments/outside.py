@@ -21,6 +21,8 @@ from fireds.workspace.columns import among
 from fireds.workspace.schemas import CLASSES
 from fireds.workspace.store import Workspace
 
+_MOST_CLASSES_TO_LIST = 20
+
 
 def evaluate_weights(
     workspace: Workspace,
@@ -113,6 +115,14 @@ def _targets(names: Sequence[str], class_map: Mapping[str, str], path: Path) -> 
     for unused in class_map.keys() - {matching_entry(name, class_map) for name in names}:
         log.warning("Warning: --map for %s is unused: no class has that name.", shlex.quote(unused))
     targets = {name: target for name in names if (target := target_of(name, class_map))}
+    if len(names) > _MOST_CLASSES_TO_LIST:
+        # Nobody should have to drop COCO's 80 classes one by one.
+        targets |= {name: DROP for name in names if name not in targets and suggest(name) == DROP}
+        if set(targets.values()) == {DROP} and len(targets) == len(names):
+            raise UserError(
+                f"None of the {len(names):,} classes of {path} ({', '.join(names[:3])}, ...) is fire or smoke. Name "
+                "one with --map NAME=fire, or teach stock weights about fire with: fireds train --pretrained FILE"
+            )
     if unclear := [name for name in names if name not in targets]:
         raise UserError(_describe_unclear(unclear, path))
     return targets
