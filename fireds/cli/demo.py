@@ -9,6 +9,7 @@ import typer
 from fireds.cli.bench import print_bench
 from fireds.cli.common import FormatOption, say, workspace_at
 from fireds.cli.train import DeviceOption, print_evaluation
+from fireds.extras import require
 from fireds.present.tables import TableFormat
 
 commands = typer.Typer()
@@ -32,6 +33,7 @@ def demo(
     from fireds.experiments.demo import pipeline
     from fireds.models.training.settings import DEMO_SETTINGS
 
+    require("torch")
     result = pipeline.demo(
         workspace_at(workspace) if workspace else None,
         lambda line: say(line, table_format),

@@ -9,6 +9,7 @@ import typer
 from fireds.cli.common import DEFAULT_WORKSPACE, FormatOption, WorkspaceOption, print_table, say, workspace_at
 from fireds.cli.ingest import parse_map
 from fireds.errors import UserError
+from fireds.extras import require
 from fireds.present.tables import TableFormat
 
 if TYPE_CHECKING:
@@ -68,6 +69,7 @@ def train(
     from fireds.experiments.data import own_data, run_data
     from fireds.experiments.evaluation import evaluate_runs
 
+    require("torch")
     opened = workspace_at(workspace)
     spec = _one_model(model if resume or model is not None else DEFAULT_MODEL, plugin)
     options = {"epochs": epochs, "imgsz": imgsz, "batch": batch, "seed": seed, "pretrained": pretrained}

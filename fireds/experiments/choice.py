@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fireds.curate.output.folder import require_replaceable
 from fireds.errors import UserError
 from fireds.experiments.runs import Run, find_run
+from fireds.experiments.scoring import DEFAULT_CONFIDENCE
 from fireds.formats.folders import kind_of, list_files
 from fireds.formats.writing import unique_stems
 from fireds.models.spec import ModelSpec
@@ -17,14 +18,12 @@ from fireds.progress import log
 from fireds.workspace.fingerprints import fingerprint
 from fireds.workspace.store import Workspace
 
-UNTUNED_CONFIDENCE = 0.25
-
 
 @dataclass(frozen=True)
 class ChosenModel:
     title: str
     weights: Path
-    confidence: float = UNTUNED_CONFIDENCE
+    confidence: float = DEFAULT_CONFIDENCE
 
 
 class Input(NamedTuple):
@@ -88,4 +87,4 @@ def _newest_run(workspace: Workspace) -> Run:
 
 
 def _of_run(run: Run) -> ChosenModel:
-    return ChosenModel(run.spec.name, run.weights, run.outcome.confidence or UNTUNED_CONFIDENCE)
+    return ChosenModel(run.spec.name, run.weights, run.outcome.confidence or DEFAULT_CONFIDENCE)

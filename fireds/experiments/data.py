@@ -34,7 +34,7 @@ class RunData:
         return GroundTruth(self.part(name), self.boxes, self.labels)
 
     def without(self, image_ids: Collection[str]) -> "RunData":
-        return replace(self, images=self.images[~self.images["id"].isin(image_ids)])
+        return replace(self, images=self.images[~among(self.images["id"], pd.Index(list(image_ids), dtype="str"))])
 
     def fingerprint(self, *parts: str) -> str:
         """Changes with the pictures or labels of these parts, and not with where the files lie."""

@@ -13,6 +13,7 @@ from fireds.experiments.predictions import run_detections
 from fireds.experiments.runs import Run, installed_versions, versions_text
 from fireds.experiments.scoring import DEFAULT_CONFIDENCE, Scores, score
 from fireds.experiments.seen import leaking_from_train, seen_by
+from fireds.workspace.columns import among
 from fireds.workspace.schemas import CLASSES, SPLITS
 from fireds.workspace.store import Workspace
 
@@ -135,7 +136,7 @@ def evaluate_detections(
     """`confidence` is the one chosen on val, if any. `leaked` are the images with a scene in train, if any can be."""
     truth = data.truth(part)
     ids = truth.images["id"]
-    is_leaked = ids.isin(leaked or ())
+    is_leaked = among(ids, pd.Index(list(leaked or ()), dtype="str"))
     subsets = None if leaked is None else {"leaked": ids[is_leaked], "clean": ids[~is_leaked]}
     scores = score(truth, detections, DEFAULT_CONFIDENCE if confidence is None else confidence, subsets=subsets)
 

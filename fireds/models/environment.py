@@ -33,7 +33,7 @@ def isolate_ultralytics() -> None:
 
 def _fill(folder: Path) -> None:
     settings = folder / "settings.json"
-    if settings.exists() or not (matplotlib := find_spec("matplotlib")):
+    if settings.exists() or not find_spec("ultralytics") or not (matplotlib := find_spec("matplotlib")):
         return
     # Even offline, Ultralytics' dataset check asks its server for any font that is missing here.
     font = Path(str(matplotlib.origin)).parent / "mpl-data" / "fonts" / "ttf" / "DejaVuSans.ttf"

@@ -9,7 +9,7 @@ from scipy import sparse
 from fireds.experiments.scoring.matching import IOU_THRESHOLDS, Matches
 from fireds.resources import core_count
 
-_RECALL_LEVELS = np.linspace(0, 1, 101)
+RECALL_LEVELS = np.linspace(0, 1, 101)
 _CELLS_AT_ONCE = 250_000  # Few enough to stay in the processor's cache.
 
 
@@ -82,5 +82,5 @@ def _area_under_curves(
 def _hits_needed(truths: np.ndarray) -> np.ndarray:
     """The fewest hits that reach each recall level, compared in floating point as COCO does."""
     total = np.maximum(truths, 1)[:, None]
-    nearest = np.rint(_RECALL_LEVELS * total)
-    return np.maximum(nearest + (nearest / total < _RECALL_LEVELS), 1).astype(np.int64)
+    nearest = np.rint(RECALL_LEVELS * total)
+    return np.maximum(nearest + (nearest / total < RECALL_LEVELS), 1).astype(np.int64)

@@ -9,6 +9,7 @@ import pandas as pd
 from fireds.experiments.scoring.bootstrap import Resamples
 from fireds.experiments.scoring.matching import Matches, match
 from fireds.experiments.scoring.truth import GroundTruth
+from fireds.workspace.columns import among
 from fireds.workspace.schemas import CLASSES
 
 METRICS = ("map50", "map50_95", "precision", "recall", "f1", "false_alarm_rate", "image_recall")
@@ -70,10 +71,11 @@ def score(
 
     everything = np.ones(len(truth.images), bool)
     overall = subset("overall", "all", everything)
-    sources = truth.images["source"]
+    sources, image_ids = truth.images["source"], truth.images["id"]
+    masks = {name: among(image_ids, pd.Index(list(ids), dtype="str")) for name, ids in (subsets or {}).items()}
     parts = [
         overall,
-        *(subset("subset", name, truth.images["id"].isin(ids).to_numpy()) for name, ids in (subsets or {}).items()),
+        *(subset("subset", name, mask.to_numpy()) for name, mask in masks.items()),
         *(_Subset("class", name, truth.labelled[:, at], [overall.by_class[at]]) for at, name in enumerate(CLASSES)),
         *(subset("source", name, sources.eq(name).to_numpy()) for name in sorted(sources.unique())),
         *(subset("size", size, everything, size) for size in matches if size != "all"),

@@ -12,6 +12,7 @@ from fireds.experiments.data import RunData
 from fireds.experiments.runs import Run
 from fireds.experiments.studies.execution import Failure, Outcomes, attempt
 from fireds.experiments.studies.plan import Job
+from fireds.extras import require
 from fireds.models.registry import ModelSpec, load_plugin
 from fireds.models.training.settings import TrainingSettings
 from fireds.progress import log
@@ -25,10 +26,7 @@ _CONNECT_SECONDS = 10
 def require_reachable(address: str) -> None:
     """Ray itself keeps trying a wrong address for minutes."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    try:
-        import ray  # noqa: F401
-    except ModuleNotFoundError as error:
-        raise UserError("--ray needs Ray. In the fireds checkout, run: pip install '.[cluster]'") from error
+    require("ray")
     if address == "auto":
         return
     try:

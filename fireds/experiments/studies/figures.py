@@ -13,6 +13,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from fireds.experiments.predictions import run_detections
 from fireds.experiments.runs import Run
 from fireds.experiments.scoring import GroundTruth
+from fireds.experiments.scoring.bootstrap import RECALL_LEVELS
 from fireds.experiments.scoring.matching import Matches, match
 from fireds.experiments.studies.measuring import Measured
 from fireds.experiments.studies.plan import Arm, Plan
@@ -23,7 +24,6 @@ from fireds.present.tables import printable
 from fireds.workspace.files import write_atomically
 from fireds.workspace.schemas import CLASSES
 
-RECALL_LEVELS = np.linspace(0, 1, 101)
 _CURVES = {"loss": "Training loss", "map50": "Val mAP50 (%)", "map50_95": "Val mAP50-95 (%)"}
 _LINES, _MARKERS = ("-", "--", ":"), "osD^vP<X>hp"
 _LEGEND_LETTERS = 90  # What fits across a figure.

@@ -14,6 +14,7 @@ from fireds.experiments.runs import SplitFacts
 from fireds.experiments.studies.plan import Arm, Block, Plan
 from fireds.experiments.studies.study import Study
 from fireds.workspace.catalog import curated_images
+from fireds.workspace.columns import among
 from fireds.workspace.schemas import BOXES, SPLITS
 from fireds.workspace.store import Snapshot, Workspace
 
@@ -35,7 +36,7 @@ def leakage(snapshot: Snapshot, study: Study, data: RunData) -> Plan:
     data = replace(data, images=data.images[data.images["original_id"].isna()])
     test, others = data.part("test"), _shuffled(data.images[data.images["split"] != "test"])
     pairs = find_matches(snapshot, test, others)
-    leaks = others["group"].isin([*test["group"], *others.loc[others["id"].isin(pairs["image_b"]), "group"]])
+    leaks = among(others["group"], pd.concat([test, others[among(others["id"], pairs["image_b"])]])["group"])
     leaking = others[leaks & others["split"].eq("train")]
     if leaking.empty:
         raise UserError(
@@ -43,9 +44,9 @@ def leakage(snapshot: Snapshot, study: Study, data: RunData) -> Plan:
         )
     clean, val = _train_and_val(others[~leaks])
     mixed = _swapped_in(clean, leaking)
-    used = mixed[mixed["id"].isin(leaking["id"])]
-    is_leaked = test["group"].isin(used["group"])
-    is_leaked |= test["id"].isin(pairs.loc[pairs["image_b"].isin(used["id"]), "image_a"])
+    used = mixed[among(mixed["id"], leaking["id"])]
+    is_leaked = among(test["group"], used["group"])
+    is_leaked |= among(test["id"], pairs.loc[among(pairs["image_b"], used["id"]), "image_a"])
 
     def trained(name: str, train: pd.DataFrame, leak_rate: float) -> RunData:
         described = {"key": name, "description": f"{data.split.description}, {name}", "leak_rate": leak_rate}
@@ -80,7 +81,7 @@ def _train_and_val(clean: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """If every val image showed a test scene, a tenth of train's scenes stand in."""
     in_val = clean["split"].eq("val")
     if not in_val.any():
-        in_val = clean["group"].isin(clean["group"].unique()[::10]) & ~clean["model_labelled"]
+        in_val = among(clean["group"], clean["group"].drop_duplicates().iloc[::10]) & ~clean["model_labelled"]
     if in_val.all():
         raise UserError("Nearly every training image shows a test scene, so none is left to train without leaks.")
     return clean[~in_val], clean[in_val].assign(split="val")

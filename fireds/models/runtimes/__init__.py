@@ -1,9 +1,9 @@
 """Other forward steps for a Detector: ONNX Runtime and OpenVINO on a CPU, and CUDA graphs on a GPU."""
 
 import os
-from importlib.util import find_spec
 
 from fireds.errors import UserError
+from fireds.extras import require
 
 # Both report to their makers unless told otherwise before they are imported.
 os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")
@@ -19,8 +19,7 @@ class ExportError(UserError):
 def checked_runtime(runtime: str) -> str:
     if (name := runtime.strip().lower()) not in PACKAGES:
         raise UserError(f"--runtime takes torch, onnx or openvino, not {runtime!r}.")
-    if missing := [package for package in PACKAGES[name] if not find_spec(package)]:
-        raise UserError(f"--runtime {name} needs {missing[0]}. In the fireds checkout, run: pip install '.[runtimes]'")
+    require(*PACKAGES[name])
     return name
 
 
