@@ -1,7 +1,10 @@
 """The options that commands share, and how they print."""
 
+import re
 import sys
 from pathlib import Path
+from shutil import get_terminal_size
+from textwrap import TextWrapper
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,6 +19,9 @@ if TYPE_CHECKING:
 
 DEFAULT_WORKSPACE = Path("fireds-workspace")
 _ROWS_ON_SCREEN = 60
+_UNLIMITED_WIDTH = 10_000
+_GAP = 2
+_COMMAND = re.compile(r"(^\s+|: )(fireds|pip) ")
 
 WorkspaceOption = Annotated[
     Path, typer.Option("--workspace", envvar="FIREDS_WORKSPACE", metavar="DIR", help="The workspace folder.")
@@ -31,8 +37,12 @@ def workspace_at(folder: Path) -> "Workspace":
 
 def say(message: str, table_format: TableFormat = TableFormat.TABLE) -> None:
     """Prints a summary line; to standard error when standard output holds a table for a program."""
-    lines = "\n".join(tables.printable(line) for line in message.split("\n"))
-    print(lines, file=sys.stdout if table_format is TableFormat.TABLE else sys.stderr, flush=True)
+    stream = sys.stdout if table_format is TableFormat.TABLE else sys.stderr
+    lines = [tables.printable(line) for line in message.split("\n")]
+    if stream.isatty():  # A terminal would break lines inside words. A command stays whole, for pasting.
+        wrapper = TextWrapper(get_terminal_size().columns, break_long_words=False, break_on_hyphens=False)
+        lines = [line if _COMMAND.search(line) else wrapper.fill(line) for line in lines]
+    print("\n".join(lines), file=stream, flush=True)
 
 
 def print_table(rows: "pd.DataFrame", table_format: TableFormat = TableFormat.TABLE) -> None:
@@ -46,16 +56,34 @@ def print_table(rows: "pd.DataFrame", table_format: TableFormat = TableFormat.TA
         return
 
     from rich import box
+    from rich.cells import cell_len
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for name in rows.columns:
-        table.add_column(Text(name), justify="right" if tables.is_numeric(rows[name]) else "left")
-    for cells in tables.rounded_cells(rows.head(_ROWS_ON_SCREEN)):
-        table.add_row(*map(Text, cells))
-    # A squeezed table would cut ids and numbers short, so it takes the width that it needs.
-    Console(width=10_000).print(table)
+    names, cells = list(rows.columns), tables.rounded_cells(rows.head(_ROWS_ON_SCREEN))
+    screen = get_terminal_size().columns if sys.stdout.isatty() else _UNLIMITED_WIDTH
+    widths = [max(map(cell_len, column)) for column in zip(names, *cells, strict=True)]
+    for number, block in enumerate(_blocks(widths, screen)):
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for at in block:
+            table.add_column(
+                Text(names[at]), justify="right" if tables.is_numeric(rows[names[at]]) else "left", overflow="fold"
+            )
+        for row in cells:
+            table.add_row(*(Text(row[at]) for at in block))
+        if number:
+            say("")
+        Console(width=screen).print(table)
     if len(rows) > _ROWS_ON_SCREEN:
         say(f"The first {_ROWS_ON_SCREEN} of {len(rows):,} rows. For all of them, add --format csv.")
+
+
+def _blocks(widths: list[int], screen: int) -> list[list[int]]:
+    """Runs of columns that fit the screen, each led by the first column. Only a column too wide by itself is folded."""
+    blocks = [[0]] if widths else []
+    for at in range(1, len(widths)):
+        if len(blocks[-1]) > 1 and sum(widths[each] + _GAP for each in blocks[-1]) + widths[at] > screen:
+            blocks.append([0])
+        blocks[-1].append(at)
+    return blocks

@@ -4,6 +4,7 @@ import errno
 import io
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
@@ -28,6 +29,7 @@ from fireds.cli import (
 )
 from fireds.cli.common import say
 from fireds.errors import UserError
+from fireds.extras import EXTRA_OF_MODULE, how_to_install
 from fireds.present.tables import TableFormat
 from fireds.progress import log
 
@@ -35,7 +37,6 @@ _COMMAND_MODULES = [
     demo, ingest, dedupe, split, show, select, augment, export,
     models, train, bench, run, report, browse, predict, watch, cameras,
 ]  # fmt: skip
-_TRAIN_EXTRA_MODULES = {"torch", "torchvision", "ultralytics"}
 _INTERRUPTED = 130
 _ADVICE = {
     **dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], " Make room, and run the command again."),
@@ -48,13 +49,26 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"max_content_width": 120, "help_option_names": ["-h", "--help"]},
 )
 for _module in _COMMAND_MODULES:
     app.add_typer(_module.commands)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"fireds {version('fireds')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _root() -> None:
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
     pass
 
 
@@ -85,9 +99,9 @@ def main(arguments: list[str] | None = None) -> None:
         cause = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
         _fail(cause + _ADVICE.get(error.errno or 0, ""))
     except ModuleNotFoundError as error:
-        if error.name not in _TRAIN_EXTRA_MODULES:
+        if error.name not in EXTRA_OF_MODULE:
             raise
-        _fail(f"This command needs {error.name}. In the fireds checkout, run: pip install '.[train]'")
+        _fail(how_to_install(error.name))
 
 
 def _fail(message: str) -> None:

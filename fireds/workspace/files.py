@@ -1,6 +1,8 @@
 """Writing a file so that it is either whole or absent, and so that a failure names it."""
 
 import os
+import sys
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,6 +10,8 @@ from functools import cache
 from pathlib import Path
 
 _PARTIAL_FILES = f".{'[0-9a-f]' * 32}.partial"
+# Windows refuses to replace a file while a reader has it open.
+_REPLACE_RETRIES = 100 if sys.platform == "win32" else 0
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
@@ -22,7 +26,7 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
                     file.flush()
                     os.fsync(file.fileno())
                 with suppress(FileNotFoundError):  # Another command cleared it.
-                    partial.replace(path)
+                    _replace(partial, path)
                     return
         finally:
             partial.unlink(missing_ok=True)
@@ -37,6 +41,15 @@ def naming(path: Path | str) -> Iterator[None]:
         if error.errno:
             raise OSError(error.errno, error.strerror, str(path)) from error
         raise
+
+
+def _replace(partial: Path, path: Path) -> None:
+    for _ in range(_REPLACE_RETRIES):
+        with suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(0.05)
+    partial.replace(path)
 
 
 @cache

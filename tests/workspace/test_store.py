@@ -95,3 +95,13 @@ def test_a_damaged_file_is_named(workspace, pattern, content):
     path.write_bytes(content)
     with pytest.raises(UserError, match=f"damaged.*{path.name}"):
         stored_ids(workspace.snapshot())
+
+
+def test_a_changed_column_name_is_damage_and_writing_the_table_mends_it(workspace):
+    store(workspace, "a")
+    (path,) = workspace.root.glob("tables/*")
+    path.write_bytes(path.read_bytes().replace(b"reason", b"reasom"))
+    with pytest.raises(UserError, match="damaged"):
+        stored_ids(workspace.snapshot())
+    store(workspace, "a")
+    assert stored_ids(workspace.snapshot()) == ["a"]
