@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fireds.curate.duplicates.arrays import positions
+from fireds.curate.likeness.arrays import positions
 from fireds.workspace.files import write_atomically
 
 # Raise this whenever a change to the method changes a cached value.
-METHOD_VERSION = 4
+METHOD_VERSION = 5
 
 
 class Cache:

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from fireds.curate.duplicates.arrays import hash_rows, positions
 from fireds.curate.duplicates.cache import Cache, Memo
 from fireds.curate.likeness import alignment, describing, views
+from fireds.curate.likeness.arrays import hash_rows, positions
 from fireds.progress import map_in_processes
 
 _BATCH = 128
@@ -109,13 +108,8 @@ class Gallery:
 
 @contextmanager
 def open_gallery(workspace_root: Path, images: pd.DataFrame) -> Iterator[Gallery]:
-    # The work is already spread over the cores in batches; the libraries' own threads would only get in the way.
-    threads = cv2.getNumThreads()
-    cv2.setNumThreads(0)
-    try:
-        with threadpool_limits(1, "blas"):
-            gallery = Gallery(workspace_root, images)
-            yield gallery
-            gallery.save()
-    finally:
-        cv2.setNumThreads(threads)
+    # The work is spread over the cores in batches. BLAS's own threads would only spin between the small products here.
+    with threadpool_limits(1, "blas"):
+        gallery = Gallery(workspace_root, images)
+        yield gallery
+        gallery.save()

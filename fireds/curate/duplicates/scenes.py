@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fireds.curate.duplicates import search
-from fireds.curate.duplicates.arrays import first_of_each, join
 from fireds.curate.duplicates.gallery import Gallery
+from fireds.curate.likeness.arrays import first_of_each, join
 
 SAME_SCENE = 0.55
 # Frames of a moving camera agree less than copies do. Weaker evidence is enough where one side is already a series

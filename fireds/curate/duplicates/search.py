@@ -2,21 +2,14 @@
 
 import numpy as np
 
-from fireds.curate.duplicates.arrays import first_of_each, in_batches, positions
 from fireds.curate.duplicates.gallery import Gallery
 from fireds.curate.likeness import cells, descriptors
+from fireds.curate.likeness.arrays import first_of_each, positions
+from fireds.curate.likeness.nearest import MATCH, NEIGHBOURS, best_matches, make_matches, nearest
+from fireds.progress import map_in_processes
 from fireds.resources import core_count
 
-NEIGHBOURS = 16
-# The target view looks like that variant of the query view. `similarity` is a cosine, times LENGTH².
-MATCH = np.dtype([("query", np.int32), ("target", np.int32), ("variant", np.int16), ("similarity", np.int32)])
-
-_LEAST_SIMILARITY = 0.63 * descriptors.LENGTH**2
-# No camera swings by a quarter turn, so such a match is either a copy, which is very similar, or chance.
-_LEAST_SIMILARITY_IF_TURNED = 0.8 * descriptors.LENGTH**2
-_IS_TURNED = descriptors.VARIANTS[1, :, 1, 1] < 0.5
 _QUERIES_AT_ONCE = 6000
-_SCORES_AT_ONCE = 1 << 18
 _CROWD_SIMILARITY = 0.92 * descriptors.LENGTH**2
 _SMALLEST_CROWD = 24
 
@@ -25,16 +18,13 @@ def search(gallery: Gallery, queries: np.ndarray, targets: np.ndarray) -> np.nda
     """Up to NEIGHBOURS matches of each query view among the target views."""
     if not len(queries) or not len(targets):
         return np.empty(0, MATCH)
-    plain = gallery.views["plain"].astype(np.float32)
     filings = cells.filings_among(len(gallery.views))
     filed = [targets[places // filings] for places in cells.members(gallery.views["filed_in"][targets, :filings])]
-    batch_count = core_count() * -(-len(queries) // (_QUERIES_AT_ONCE * core_count()))
-    return in_batches(
-        lambda batch: _search_batch(gallery, queries[batch], filed, plain),
-        len(queries),
-        -(-len(queries) // batch_count),
-        "Searching",
-    )
+    is_large = len(queries) >= _QUERIES_AT_ONCE // 2
+    parts = np.array_split(queries, max(len(queries) // _QUERIES_AT_ONCE, core_count(), 8) if is_large else 1)
+    plain = np.ascontiguousarray(gallery.views["plain"])
+    batches = [(part, gallery.views[part], filed, plain, gallery.picture_of) for part in parts]
+    return np.concatenate(list(map_in_processes(nearest, batches, "Searching")))
 
 
 def neighbours(gallery: Gallery, views: np.ndarray) -> np.ndarray:
@@ -50,7 +40,7 @@ def neighbours(gallery: Gallery, views: np.ndarray) -> np.ndarray:
     # A view that has lost a neighbour must look for the next one among all the others.
     settled = np.setdiff1d(known, earlier["query"][~np.isin(earlier["target"], views)])
     renewed = np.concatenate([earlier[np.isin(earlier["query"], settled)], search(gallery, settled, new)])
-    matches = np.concatenate([_best(renewed), search(gallery, np.setdiff1d(views, settled), views)])
+    matches = np.concatenate([best_matches(renewed), search(gallery, np.setdiff1d(views, settled), views)])
     matches = matches[np.argsort(matches["query"], kind="stable")]
     gallery.cache.save(name, {"keys": keys, "views": views, "matches": matches})
     return matches
@@ -82,7 +72,7 @@ def crowds(gallery: Gallery, views: np.ndarray) -> np.ndarray:
             similarities = plain[rest] @ plain[leader]
             close = (similarities >= _CROWD_SIMILARITY) & (gallery.picture_of[rest] != gallery.picture_of[leader])
             if close.sum() >= _SMALLEST_CROWD:
-                found.append(_matches(rest[close], leader, 0, similarities[close]))
+                found.append(make_matches(rest[close], leader, 0, similarities[close]))
                 rest, misses = rest[~close], 0
             elif len(rest) < 16 * _SMALLEST_CROWD:
                 misses += 1
@@ -117,51 +107,3 @@ def _renumbered(stored: dict[str, np.ndarray], keys: np.ndarray) -> tuple[np.nda
     matches = stored.get("matches", np.empty(0, MATCH))
     matches["query"], matches["target"] = now[matches["query"]], now[matches["target"]]
     return now[stored.get("views", now[:0])], matches
-
-
-def _search_batch(gallery: Gallery, queries: np.ndarray, filed: list[np.ndarray], plain: np.ndarray) -> np.ndarray:
-    varied = descriptors.varied(gallery.views["spectrum"][queries], gallery.views["shape"][queries])
-    variant_count = varied.shape[1]
-    varied = varied.reshape(-1, descriptors.SIZE)
-    hits = [(queries[:0], queries[:0], plain[:0, 0])]
-    for looking, targets in zip(cells.members(gallery.views["looks_in"][queries]), filed, strict=True):
-        if not len(targets):
-            continue
-        candidates = plain[targets].T
-        step = max(64, _SCORES_AT_ONCE // len(targets))
-        for start in range(0, len(looking), step):
-            lookers = looking[start : start + step]
-            scores = varied[lookers] @ candidates
-            rows, columns = _high_scores(scores)
-            hits.append((lookers[rows], targets[columns], scores[rows, columns]))
-    looker, target, similarity = map(np.concatenate, zip(*hits, strict=True))
-    matches = _matches(queries[looker // variant_count], target, looker % variant_count, similarity)
-    likely = ~_IS_TURNED[matches["variant"]] | (similarity >= _LEAST_SIMILARITY_IF_TURNED)
-    return _best(matches[likely & (gallery.picture_of[matches["query"]] != gallery.picture_of[target])])
-
-
-def _high_scores(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    high = scores >= _LEAST_SIMILARITY
-    enough = NEIGHBOURS + 2  # A picture's own two views may be among the best.
-    if np.count_nonzero(high) > enough * len(scores):
-        high &= scores >= np.partition(scores, -enough, axis=1)[:, -enough, None]
-    return np.divmod(np.flatnonzero(high), scores.shape[1])
-
-
-def _best(matches: np.ndarray) -> np.ndarray:
-    """Each query's best targets, with the best variant for each; by query, then best first."""
-    query, target, variant = (matches[name].astype(np.int64) for name in ("query", "target", "variant"))
-    merit = matches["similarity"].astype(np.int64) << 8 | 255 - variant
-    pairs = query << 32 | target
-    order = np.argsort(pairs)
-    starts = np.flatnonzero(np.diff(pairs[order], prepend=-1))
-    merit, firsts = np.maximum.reduceat(merit[order], starts), order[starts]
-    best = _matches(query[firsts], target[firsts], 255 - (merit & 255), merit >> 8)
-    best = best[np.argsort((query[firsts] << 32) - (merit >> 8), kind="stable")]
-    return best[first_of_each(best["query"], NEIGHBOURS)]
-
-
-def _matches(query: np.ndarray, target: np.ndarray, variant: np.ndarray | int, similarity: np.ndarray) -> np.ndarray:
-    matches = np.empty(len(query), MATCH)
-    matches["query"], matches["target"], matches["variant"], matches["similarity"] = query, target, variant, similarity
-    return matches

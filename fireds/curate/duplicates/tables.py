@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from fireds.curate.duplicates import candidates, lookalikes, scenes, search, ties
-from fireds.curate.duplicates.arrays import first_of_each, join
 from fireds.curate.duplicates.entries import entries_of, ranked
 from fireds.curate.duplicates.gallery import Gallery, open_gallery
 from fireds.curate.duplicates.redundancy import Judge, Pair
 from fireds.curate.duplicates.settings import DedupeSettings, Verdict
 from fireds.curate.likeness import labels
+from fireds.curate.likeness.arrays import first_of_each, join
 from fireds.curate.likeness.geometry import describe
 from fireds.curate.likeness.overlay import Entry
 from fireds.workspace.catalog import curated_images

@@ -72,7 +72,7 @@ def _compare(overlay: Overlay, inverse: np.ndarray) -> tuple[float, float, float
         disputed += [box for box in better.boxes if box.label not in copy.classes and box.area < _SMALL_BOX]
     unchanged = (
         lowest >= _LOWEST_SSIM_IN_A_COPY
-        and _is_unchanged(overlay, [labels.FRAME], disputed)
+        and _is_unchanged(overlay, [labels.FRAME], disputed, in_colour=overlay.exact or not box_ssim)
         and (not copy.path or _is_unchanged_in_files(overlay, disputed))
     )
     return ssim, box_ssim, overlay.coverage, overlay.in_place, agree, unchanged
@@ -107,7 +107,9 @@ def _box_ssim(overlay: Overlay, similarity: pixels.Similarity) -> float:
     return min(cv2.minMaxLoc(similarity.faint(region), inside[region])[0] for region in regions)
 
 
-def _is_unchanged(overlay: Overlay, parts: list[Box], disputed: list[Box]) -> bool:
+def _is_unchanged(overlay: Overlay, parts: list[Box], disputed: list[Box], in_colour: bool = False) -> bool:
     """Where only one side has a box, someone saw something: the least sign of a change is believed."""
     limits = [(box, 1.0) for box in parts] + [(box, _DISPUTED_CHANGE) for box in disputed]
-    return all(changes[overlay.region(box)].max() <= limit for changes in overlay.changes() for box, limit in limits)
+    return all(
+        changes[overlay.region(box)].max() <= limit for changes in overlay.changes(in_colour) for box, limit in limits
+    )

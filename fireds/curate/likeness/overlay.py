@@ -39,12 +39,14 @@ class Picture:
 
     @cached_property
     def grey(self) -> np.ndarray:
-        return grey_thumbnail(self._source) if isinstance(self._source, bytes) else cv2.extractChannel(self.colour, 0)
+        if isinstance(self._source, bytes):
+            return grey_thumbnail(self._source)
+        return resize(cv2.cvtColor(read_image(self._source, self.side), cv2.COLOR_BGR2GRAY), self.side, self.side)
 
     @cached_property
     def colour(self) -> np.ndarray:
-        """As YCrCb."""
-        return cv2.cvtColor(resize(read_image(self._source, self.side), self.side, self.side), cv2.COLOR_BGR2YCrCb)
+        """Of a thumbnail, as YCrCb."""
+        return cv2.cvtColor(read_image(self._source), cv2.COLOR_BGR2YCrCb)
 
     @cached_property
     def outline(self) -> np.ndarray:
@@ -72,12 +74,13 @@ class Overlay:
         self.inside = cv2.erode(self._shared, WINDOW, borderValue=(0,))  # Where SSIM's window fits.
         self.greys = copy.grey, self._laid(better.grey)
 
-    def changes(self) -> Iterator[np.ndarray]:
+    def changes(self, in_colour: bool) -> Iterator[np.ndarray]:
         """Change maps of brightness, and then, as that takes more decoding, of colour."""
         resampled = not (self.exact and self._same_size)
         meter = pixels.ChangeMeter(*self.greys, self._shared if self.exact else self.inside, resampled)
         yield meter.in_brightness(*self.greys)
-        yield meter.in_colour(self.copy.colour, self._laid(self.better.colour))
+        if in_colour:
+            yield meter.in_colour(self.copy.colour, self._laid(self.better.colour))
 
     def region(self, box: Box) -> tuple[slice, slice]:
         """A box in pixels, widened where it is smaller than SSIM's window."""

@@ -9,8 +9,8 @@ from scipy.sparse.csgraph import connected_components
 
 from fireds import progress
 from fireds.curate.duplicates import ensure_deduplicated, gallery, search
-from fireds.curate.duplicates.arrays import join
 from fireds.curate.ingest import ingest, remove
+from fireds.curate.likeness.arrays import join
 from fireds.workspace.schemas import DUPLICATES, PAIRS
 from fireds.workspace.store import Workspace
 from tests.curate.duplicates.pictures import EDITS, deduplicated, lookout, photo, with_plume, write

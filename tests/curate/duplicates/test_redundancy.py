@@ -130,4 +130,6 @@ def test_a_copy_comes_back_when_its_keeper_is_excluded(workspace, tmp_path, cli)
 
 def test_the_real_lookout_cameras_keep_their_labelled_frames(workspace, real_data):
     images = deduplicated(workspace, real_data / "voc-hpwren")
-    assert len(images.query("label_state == 'positive' and stage == 'ssim'")) <= 2  # Of 400; their plumes look the same.
+    assert (
+        len(images.query("label_state == 'positive' and stage == 'ssim'")) <= 2
+    )  # Of 400; their plumes look the same.

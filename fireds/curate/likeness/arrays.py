@@ -1,16 +1,8 @@
 """Small array idioms that the duplicate search leans on."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
-
-from fireds.progress import map_on_all_cores
-
-
-def in_batches(work: Callable[[slice], np.ndarray], count: int, batch_size: int, description: str) -> np.ndarray:
-    """The results of `work` on successive slices of `count` items, joined. `count` must not be zero."""
-    batches = [slice(start, start + batch_size) for start in range(0, count, batch_size)]
-    return np.concatenate(list(map_on_all_cores(work, batches, description)))
 
 
 def positions(sorted_keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
