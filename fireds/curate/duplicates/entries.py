@@ -24,9 +24,7 @@ def ranked(snapshot: Snapshot, images: pd.DataFrame, gallery: Gallery, prefer: S
         outline=gallery.outlines(numbers),
         edited=(gallery.views["outline"][gallery.first_view[numbers]] != WHOLE_OUTLINE).any(axis=(1, 2)),
         excluded=images["decision"].eq("exclude"),
-        classes=[
-            classes[source] if known else () for source, known in zip(images["source"].tolist(), labelled, strict=True)
-        ],
+        classes=images["source"].map(classes).where(labelled, pd.Series([()] * len(images), images.index)),
     )
     merits = [
         ~images["excluded"],
@@ -38,7 +36,7 @@ def ranked(snapshot: Snapshot, images: pd.DataFrame, gallery: Gallery, prefer: S
         images["file_size"],
         images["id"].map(snapshot.read(BOXES, ["image_id"])["image_id"].value_counts()).fillna(0),
     ]
-    order = np.lexsort([images["id"].rank(), numbers, *(-merit.to_numpy(float) for merit in reversed(merits))])
+    order = np.lexsort([images["id"].rank().to_numpy(), numbers, *(-merit.to_numpy(float) for merit in merits[::-1])])
     return images.iloc[order].reset_index(drop=True)
 
 

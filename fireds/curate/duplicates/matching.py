@@ -29,7 +29,7 @@ def find_matches(snapshot: Snapshot, queries: pd.DataFrame, references: pd.DataF
     `same_picture`.
     """
     queries, references = (
-        rows.reindex(columns=_COLUMNS).astype(_COLUMNS).sort_values("id") for rows in (queries, references)
+        rows.reindex(columns=list(_COLUMNS)).astype(_COLUMNS).sort_values("id") for rows in (queries, references)
     )
     same_file = _equal(queries["md5"], references["md5"], queries, references)
     recorded = [
@@ -64,7 +64,7 @@ def _by_pixels(snapshot: Snapshot, queries: pd.DataFrame, references: pd.DataFra
             for (md5, width, height), outline in zip(rows, outlines, strict=True)
         ]
         comparer = Comparer(gallery, entries)
-        compared = comparer.compare(*ends.reshape(2, -1), links["transform"])
+        compared = comparer.compare(ends[0], ends[1], links["transform"])
         comparer.save()
     pairs = pd.DataFrame(
         {

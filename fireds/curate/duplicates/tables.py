@@ -37,7 +37,10 @@ def duplicate_tables(snapshot: Snapshot, settings: DedupeSettings) -> tuple[pd.D
         group_of = join(found.scene_of, tied["first"], tied["second"])
         cluster_of = lookalikes.find_clusters(gallery.views["colours"][gallery.first_view], gallery.aspects, group_of)
 
-    twins = [_twin(row, entry_of[numbers[row]], entries) for row in np.flatnonzero(~first_of_each(numbers[:keepable]))]
+    twins = [
+        _twin(row, entry_of[numbers[row]], entries)
+        for row in np.flatnonzero(~first_of_each(numbers[:keepable])).tolist()
+    ]
     keeper = np.arange(len(images))
     for pair in [*dropped.values(), *twins]:
         keeper[pair.copy] = keeper[pair.better]

@@ -62,10 +62,10 @@ def _refine(first: np.ndarray, second: np.ndarray, transforms: np.ndarray, steps
     """Inverse-compositional Lucas-Kanade on the correlation. OpenCV's ECC does this too, but one pair a call."""
     count, side, _ = first.shape
     flat = first.reshape(count, -1)
-    slopes = np.zeros((count, 2, side, side), np.float32)
-    np.subtract(first[:, :, 2:], first[:, :, :-2], out=slopes[:, 0, :, 1:-1])
-    np.subtract(first[:, 2:], first[:, :-2], out=slopes[:, 1, 1:-1])
-    slopes = slopes.reshape(count, 2, -1)
+    both_ways = np.zeros((count, 2, side, side), np.float32)
+    np.subtract(first[:, :, 2:], first[:, :, :-2], out=both_ways[:, 0, :, 1:-1])
+    np.subtract(first[:, 2:], first[:, :-2], out=both_ways[:, 1, 1:-1])
+    slopes = both_ways.reshape(count, 2, -1)
     moments = _moments(side)
     stiffness = np.linalg.inv(_hessian(slopes, moments))
     energy = np.vecdot(flat, flat)

@@ -100,7 +100,7 @@ def _closer(overlay: Overlay, side: int) -> Overlay:
 
 def _box_ssim(overlay: Overlay, similarity: pixels.Similarity) -> float:
     regions = [overlay.region(box) for box in overlay.copy.entry.boxes]
-    inside = overlay.inside
+    inside: np.ndarray = overlay.inside
     if not overlay.exact:  # In a dark picture, the black corners of a rotation are not told from the scene.
         darker, lighter = cv2.min(*overlay.greys), cv2.max(*overlay.greys)
         inside = inside & cv2.erode(((darker > _BLACK) | (lighter <= 4 * _BLACK)).view(np.uint8), WINDOW)
