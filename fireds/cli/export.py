@@ -38,6 +38,8 @@ def export(
         splits = ", ".join(f"{count:,} {split}" for split, count in result.splits.items())
         total = sum(result.splits.values())
         say(f"Exported {total:,} images ({splits}) and {result.boxes:,} boxes as {to.upper()} to {result.folder}")
+    if "test" in result.splits and "val" not in result.splits:
+        say("There is no val. Take validation images from train, never from test, or split with three --ratios.")
     for source, missing in result.class_gaps.items():
         say(f"{source} does not label {' or '.join(missing)}: in its images that is unknown, not absent.")
     if result.dropped:

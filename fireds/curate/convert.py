@@ -1,26 +1,24 @@
 """`convert`: a dataset's labels in another format, with no workspace and the class names as they are."""
 
 import hashlib
-import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from fireds.curate.known_datasets import recognise
 from fireds.curate.output.card import CARD_NAME, UNLABELLED_SECTION, model_labelled_section, opening, quoted
-from fireds.curate.output.folder import OutputFolder, replacing, require_replaceable
+from fireds.curate.output.folder import OutputFolder, replacing
 from fireds.curate.output.pictures import reencode
 from fireds.errors import UserError
 from fireds.formats.boxes import upright_boxes
-from fireds.formats.dataset import UNLABELLED, UNSPLIT, Box, Dataset, Entry, Finding, LabelFormat, Sample
+from fireds.formats.dataset import UNLABELLED, UNSPLIT, Box, Dataset, Entry, Finding, Gaps, LabelFormat, Sample
 from fireds.formats.files import without_cycle_collection
 from fireds.formats.folders import name_of
 from fireds.formats.labelme import embedded_picture
 from fireds.formats.marks import MARK_NAME, mark_file
+from fireds.formats.parts import dataset_around
 from fireds.formats.reading import read_dataset
 from fireds.formats.writing import WRITERS, unique_stems
 from fireds.media.archives import ARCHIVE_SUFFIXES, unpack
@@ -54,9 +52,9 @@ class _Image(NamedTuple):
 
 @without_cycle_collection()
 def convert(
-    path: Path,
-    out: Path,
-    to: LabelFormat,
+    path: Path | str,
+    out: Path | str,
+    to: LabelFormat | str,
     *,
     classes: Sequence[str] | None = None,
     label_format: LabelFormat | None = None,
@@ -66,15 +64,13 @@ def convert(
     path, out, to = Path(path).expanduser(), Path(out).expanduser().resolve(), LabelFormat(to)
     if path.resolve().is_relative_to(out):
         raise UserError(f"{out} holds the dataset that is to be converted. Name another folder.")
-    require_replaceable(out)
-    with ExitStack() as stack:
-        root, left_out = path, []
+    with replacing(out) as folder:
+        root, parts = (path.is_dir() and dataset_around(path.resolve())) or (path, [])
+        left_out = []
         if path.is_file() and path.name.lower().endswith(ARCHIVE_SUFFIXES):
-            # Beside the output, since the system's temporary folder is often too small for a dataset.
-            out.parent.mkdir(parents=True, exist_ok=True)
-            root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".fireds-", dir=out.parent))) / "archive"
+            root = folder.scratch  # The system's temporary folder is often too small for a dataset.
             left_out = [Finding(name, None, "archive-member", f"Left out: {why}.") for name, why in unpack(path, root)]
-        dataset = read_dataset(root, classes=classes, label_format=label_format)
+        dataset = read_dataset(root, classes=classes, label_format=label_format, parts=parts)
         dataset.findings += left_out
         credits = _name_classes(dataset, path)
 
@@ -83,8 +79,7 @@ def convert(
             raise UserError(_why_nothing(dataset, path))
         if not dataset.images and not labels_only:
             log.warning("There are no images, so only the labels are converted, at the sizes that they state.")
-        with replacing(out, dataset.unknown_classes) as folder:
-            return _write(folder, out, to, dataset, images, credits, labels_only or not dataset.images)
+        return _write(folder, out, to, dataset, images, credits, labels_only or not dataset.images)
 
 
 def _name_classes(dataset: Dataset, path: Path) -> list[str]:
@@ -175,6 +170,9 @@ def _write(
     classes = list(dict.fromkeys(dataset.class_names + used))
     for path, content in WRITERS[to].label_files(samples, classes):
         folder.write(path, content)
+    exceptions = dataset.gaps.exceptions
+    stems = ((sample.stem, images[sample.id - 1].stem) for sample in samples)
+    folder.gaps = Gaps(dataset.gaps.unknown_classes, {new: exceptions[old] for new, old in stems if old in exceptions})
 
     findings = list(dict.fromkeys(dataset.findings))
     sections = [opening(to, classes, samples)]
@@ -241,10 +239,10 @@ def _copy_pictures(folder: OutputFolder, to: LabelFormat, dataset: Dataset, imag
                 return ""
         name = stem + suffix
         path = f"{UNLABELLED}/{name}" if image.boxes is None else WRITERS[to].image_path(image.split, name)
-        if content:
-            folder.write(path, content)
-        else:
-            shutil.copyfile(source, folder.place(path))
+        if not content:  # For files this small, it is quicker than shutil's copy.
+            with open(source, "rb", buffering=0) as file:  # noqa: PTH123
+                content = file.read()
+        folder.write(path, content)
         return name
 
     failures: list[Finding] = []

@@ -16,7 +16,8 @@ from fireds.curate.output.folder import OutputFolder, replacing, require_replace
 from fireds.curate.output.pictures import reencode, shrunk_size
 from fireds.curate.splits import ensure_split
 from fireds.errors import UserError
-from fireds.formats.dataset import UNLABELLED, UNSPLIT, Box, LabelFormat, Sample
+from fireds.formats.dataset import UNLABELLED, UNSPLIT, Box, Gaps, LabelFormat, Sample
+from fireds.formats.folders import stem_of
 from fireds.formats.marks import MARK_NAME, mark_file
 from fireds.formats.writing import WRITERS, Writer, unique_stems
 from fireds.media.images import can_copy
@@ -56,8 +57,8 @@ class _Job(NamedTuple):
 
 def export(
     workspace: Workspace,
-    out: Path,
-    label_format: LabelFormat = LabelFormat.YOLO,
+    out: Path | str,
+    label_format: LabelFormat | str = LabelFormat.YOLO,
     *,
     resize: int | None = None,
     unlabelled: bool = False,
@@ -87,9 +88,9 @@ def export(
 
     sources = snapshot.read(SOURCES)
     gaps = class_gaps(sources, images[in_split])
-    unknown = [name for name in CLASSES if any(name in missing for missing in gaps.values()) or not in_split.any()]
-    with replacing(out, unknown) as folder:
-        samples, _ = _write(folder, chosen, all_boxes(snapshot), label_format, resize)
+    with replacing(out) as folder:
+        samples, paths = _write(folder, chosen, all_boxes(snapshot), label_format, resize)
+        folder.gaps = _gaps_by_image(chosen.assign(path=paths)[chosen["split"].notna()], gaps)
         card = export_card(label_format, samples, sources, images, chosen, is_dropped, resize)
         folder.write(CARD_NAME, card.encode())
     counts = images["split"].value_counts()
@@ -125,6 +126,13 @@ def _require_no_source_in(out: Path, images: pd.DataFrame) -> None:
     for source, root in images[["source", "root"]].drop_duplicates().itertuples(index=False):
         if Path(root).is_relative_to(out):
             raise UserError(f"{out} holds the images of the source {source}. Name another folder.")
+
+
+def _gaps_by_image(written: pd.DataFrame, of_source: Mapping[str, list[str]]) -> Gaps:
+    unknown = [of_source.get(source, []) for source in written["source"].tolist()]
+    usual = min(unknown, default=list(CLASSES))
+    paths = written["path"].tolist()
+    return Gaps(usual, {stem_of(path): own[0] for path, own in zip(paths, unknown, strict=True) if own != usual})
 
 
 def _write(

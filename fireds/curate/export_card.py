@@ -11,7 +11,7 @@ from fireds.workspace.schemas import CLASSES
 
 def class_gaps(sources: pd.DataFrame, images: pd.DataFrame) -> dict[str, list[str]]:
     """The classes that each source of these images does not label."""
-    used = sources[sources["name"].isin(images["source"])]
+    used = sources[sources["name"].isin(images["source"].unique())]
     gaps = {name: [c for c in CLASSES if c not in labels] for name, labels in used[["name", "labels"]].to_numpy()}
     return {name: missing for name, missing in gaps.items() if missing}
 

@@ -63,6 +63,9 @@ def recognise(dataset: Dataset) -> list[KnownDataset]:
             if not _file_names_contradict(images, names):
                 for labels in bare:
                     labels.names = names
+                order = ", ".join(f"{number} is {name}" for number, name in names.items())
+                if (notice := f"As in {matches[0].name}, class {order}.") not in dataset.notices:
+                    dataset.notices.append(notice)
                 dataset.class_names += [name for name in names.values() if name not in dataset.class_names]
     return list(found.values())
 

@@ -49,6 +49,9 @@ def upright_boxes(
             if max(-x1, -y1, x2 - width, y2 - height) > _ROUNDING:
                 message = f"{_describe(name, x1, y1, x2, y2)} crosses the edge of the {width}x{height} image"
                 note(raw.line, "clipped-box", f"{message}; it is clipped.")
+    if not boxes:
+        last = findings.pop()
+        findings.append(last._replace(message=f"{last.message} With no other box, the image counts as unlabelled."))
     return list(boxes) or None, findings
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 # The folders of an export for images that are in no split, and for those that have no labels.
 UNSPLIT = "unsplit"
 UNLABELLED = "unlabelled"
-# In a folder that fireds wrote. Two lines of JSON: facts about the dataset, then each file's size and time.
+# In a folder that fireds wrote. Two lines of JSON: its `Gaps`, then each file's size and time.
 EXPORT_RECORD = ".fireds-export"
 # In a folder of pictures that fireds drew on, which are no part of a dataset around them.
 DRAWINGS_RECORD = ".fireds-drawings"
@@ -106,6 +106,15 @@ class Document:
 
 
 @dataclass
+class Gaps:
+    """The declared classes that nobody looked for in an export of ours."""
+
+    unknown_classes: list[str] = field(default_factory=list)
+    # By stem, the images in which another class is unknown instead.
+    exceptions: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
 class Dataset:
     root: Path
     images: list[Entry] = field(default_factory=list)
@@ -115,8 +124,7 @@ class Dataset:
     formats: list[LabelFormat] = field(default_factory=list)
     # The classes that the files declare, with or without boxes, in their order.
     class_names: list[str] = field(default_factory=list)
-    # In an export of ours: the declared classes that some of its sources did not label.
-    unknown_classes: list[str] = field(default_factory=list)
+    gaps: Gaps = field(default_factory=Gaps)
     # Which labels a model made.
     marks: list["Mark"] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -47,8 +47,11 @@ class Listing:
     exports: list[str] = field(default_factory=list)
 
 
-def list_files(root: Path, folders: Iterable[str] | None = None) -> Listing:
-    """Everything under the root in a fixed order, or only what lies directly in some of its folders."""
+def list_files(root: Path, folders: Iterable[str] | None = None, enters: Callable[[str], bool] = bool) -> Listing:
+    """Everything under the root in a fixed order, or only what lies directly in some of its folders.
+
+    `enters` chooses among the root's own subfolders.
+    """
     listing = Listing()
     pending = [""] if folders is None else sorted(folders, reverse=True)
     linked: list[str] = []  # Left for last, so that a folder is known by its own name rather than by a link's.
@@ -73,7 +76,7 @@ def list_files(root: Path, folders: Iterable[str] | None = None) -> Listing:
         if folder and EXPORT_RECORD in entries:
             listing.exports.append(folder)
         for path, entry in reversed(_add_files(listing, folder, entries)):
-            if folders is None:
+            if folders is None and (folder or enters(path)):
                 (linked if entry.is_symlink() else pending).append(path)
     return listing
 

@@ -1,6 +1,5 @@
 """Reading a dataset of any layout: its images, with their labels and official splits."""
 
-import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -10,22 +9,26 @@ from pathlib import Path
 from fireds.errors import UserError
 from fireds.formats import lists
 from fireds.formats.choosing import choose_labels, choose_split
-from fireds.formats.dataset import EXPORT_RECORD, Dataset, Document, Entry, Finding, LabelFormat, Labels
-from fireds.formats.files import MALFORMED, MAX_NAMES_BYTES, without_cycle_collection
+from fireds.formats.dataset import Dataset, Document, Entry, Finding, LabelFormat, Labels
+from fireds.formats.files import without_cycle_collection
 from fireds.formats.folders import (
     Listing,
     folder_of,
     is_role,
+    lineage,
     list_files,
     name_of,
     split_of_file,
     split_of_folder,
     split_of_folder_name,
     stem_of,
+    subject_of,
 )
+from fireds.formats.gaps import read_gaps
 from fireds.formats.gathering import LabelFiles
 from fireds.formats.marks import read_marks
 from fireds.formats.pairing import ImageIndex
+from fireds.formats.parts import list_around
 
 _MAY_HOLD_LABELS = re.compile(r"(annot|label|box).*\.(csv|tsv|txt|jsonl|mat)$|\.tfrecord$", re.IGNORECASE)
 
@@ -37,11 +40,13 @@ def read_dataset(
     classes: Sequence[str] | None = None,
     label_format: LabelFormat | None = None,
     only: Collection[str] | None = None,
+    parts: Collection[str] = (),
 ) -> Dataset:
     """Reads a folder, its data.yaml, one image, or one COCO or CVAT file. No image is opened.
 
     `classes` names YOLO's numbers, whatever the files say. `label_format` wins where formats overlap.
     `only` has the paths of the images to keep; just their own folders are looked in.
+    `parts` has the folders and images to keep, as `dataset_around` gives them.
     """
     if not root.exists():
         raise UserError(f"{root} does not exist.")
@@ -49,7 +54,7 @@ def read_dataset(
         root = root.parent
     is_one_file = not root.is_dir()
     if not is_one_file:
-        listing = list_files(root, None if only is None else set(map(folder_of, only)))
+        listing = list_around(root, parts) if only is None else list_files(root, set(map(folder_of, only)))
     elif root.suffix.lower() in (".json", ".xml"):
         root, listing = _listing_for_document(root.absolute())
     else:
@@ -64,8 +69,8 @@ def read_dataset(
     _Assembly(dataset, files, index).run(classes, label_format)
     if is_one_file:
         dataset.images = [image for image in dataset.images if image.labels]
-    if only is not None:
-        _keep_only(dataset, set(only))
+    if only is not None or parts:
+        _keep_only(dataset, set(only or parts))
 
     used = Counter(entry.labels.format for entry in dataset.images or dataset.missing_images if entry.labels)
     dataset.formats = [name for name, _ in used.most_common()]
@@ -76,7 +81,7 @@ def read_dataset(
         dataset.notices.append("--classes names YOLO's class numbers; these labels have names of their own.")
     if not used and (unread := next(filter(_MAY_HOLD_LABELS.search, dataset.other_files), None)):
         dataset.notices.append(f"If {unread} holds labels, they are not YOLO, VOC, COCO, LabelMe or CVAT: not read.")
-    dataset.unknown_classes = _unknown_classes(root)
+    dataset.gaps = read_gaps(root, listing.exports)
     dataset.marks = read_marks(root, listing.files["mark"])
     dataset.notices = list(dict.fromkeys(dataset.notices))
     return dataset
@@ -213,14 +218,6 @@ class _Assembly:
         dataset.class_names = [name for name in dict.fromkeys(names) if name not in ("__ignore__", "_background_")]
 
 
-def _unknown_classes(root: Path) -> list[str]:
-    try:
-        with (root / EXPORT_RECORD).open("rb") as record:
-            return list(map(str, json.loads(record.readline(MAX_NAMES_BYTES))["unknown_classes"]))
-    except (OSError, *MALFORMED):
-        return []
-
-
 def _has_boxes(document: Document) -> bool:
     return any(entry.labels and entry.labels.boxes for entry in document.entries)
 
@@ -246,16 +243,23 @@ def _leave_out_exports(listing: Listing, dataset: Dataset) -> None:
         message = "fireds exported this folder, so it is not read as part of the one around it. Give its own path."
         dataset.findings.append(Finding(folder, None, "nested-export", message))
         dataset.notices.append(f"{folder}: {message}")
+    listing.exports = []
 
 
-def _keep_only(dataset: Dataset, wanted: set[str]) -> None:
-    dataset.images = [image for image in dataset.images if image.path in wanted]
-    dataset.videos = [path for path in dataset.videos if path in wanted]
-    stems = set(map(stem_of, wanted))
+def _keep_only(dataset: Dataset, places: set[str]) -> None:
+    def is_wanted(path: str) -> bool:
+        return not places.isdisjoint(lineage(path))
+
+    dataset.images = [image for image in dataset.images if is_wanted(image.path)]
+    dataset.videos = list(filter(is_wanted, dataset.videos))
+    stems = {stem_of(image.path) for image in dataset.images}
     relevant = {labels.path for labels in dataset.labels()}
+    subjects = {subject_of(place) for place in places}
     dataset.findings = [
         finding
         for finding in dataset.findings
-        if stem_of(finding.path) in stems or (finding.path in relevant and finding.kind != "missing-image")
+        if stem_of(finding.path) in stems
+        or (finding.path in relevant and finding.kind != "missing-image")
+        or any(subject_of(place) in subjects for place in lineage(folder_of(finding.path)))
     ]
-    dataset.missing_images, dataset.other_files = [], []
+    dataset.missing_images, dataset.other_files = [], list(filter(is_wanted, dataset.other_files))

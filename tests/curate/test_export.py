@@ -187,7 +187,7 @@ def test_dropped_images_lie_apart_and_the_card_tells_all(tmp_path, cli):
     assert "| `fires` | 6 | 6 | fire | not stated |" in card
     assert "| `duplicate (md5)` | 1 |" in card
     assert "does not label smoke" in card
-    assert found.dataset.unknown_classes == ["smoke"]
+    assert found.dataset.gaps.unknown_classes == ["smoke"]
 
 
 @pytest.mark.parametrize("to", FORMATS)

@@ -10,12 +10,12 @@ from typing import Any
 
 from fireds.curate.ingest import held
 from fireds.curate.ingest.classes import TARGETS, Ask, matching_entry, same_name
-from fireds.curate.ingest.paths import origins_of, place
+from fireds.curate.ingest.paths import origins_of, place, place_other_gaps
 from fireds.curate.ingest.sources import Origin, Source, load_sources, source_named
 from fireds.curate.ingest.summary import IngestResult, SourceSummary, summarise
 from fireds.errors import UserError
 from fireds.formats.dataset import LabelFormat
-from fireds.formats.folders import list_files
+from fireds.formats.parts import list_around
 from fireds.progress import log
 from fireds.workspace.fingerprints import fingerprint
 from fireds.workspace.schemas import CLASSES, IMAGES
@@ -68,7 +68,13 @@ def ingest(
                     _set_options(origin, options, class_map)
                 if stated:
                     each.stated_labels = [label for label in CLASSES if label in stated]
-            changes = _update(change, sources, [target for target in targets if not target[1].is_gone], ask)
+            present = [target for target in targets if not target[1].is_gone]
+            changes = _update(change, sources, present, ask)
+            if origins and (shares := place_other_gaps(present, sources)):
+                changes |= _update(change, sources, shares, ask)
+                targets += shares
+            for each, _ in present:
+                each.require_same_labels()
         _tidy(workspace.snapshot())
 
     # The workspace has its own copy of an archive's or a video's pictures, but cannot read them another way.
@@ -178,9 +184,9 @@ def _update(change: Change, sources: dict[str, Source], targets: list[Target], a
 def _state_of_files(origin: Origin) -> str:
     if origin.kind != "folder":
         return fingerprint([origin.path, _stamp(origin.path)])
-    listing = list_files(origin.folder)
+    listing = list_around(origin.folder, origin.files)
     paths = [f"{origin.path}/{name}" for names in listing.files.values() for name in names]
-    return fingerprint([paths, [_stamp(path) for path in paths], [list(finding) for finding in listing.findings]])
+    return fingerprint([origin.files, paths, list(map(_stamp, paths)), list(map(list, listing.findings))])
 
 
 def _stamp(path: str) -> tuple[int, int, int] | None:

@@ -9,9 +9,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fireds.errors import UserError
+from fireds.formats.files import MALFORMED
+from fireds.formats.folders import is_clutter
 from fireds.media.archives import unpack
 from fireds.progress import track
-from fireds.workspace.files import write_atomically
+from fireds.workspace.files import naming, write_atomically
 from fireds.workspace.fingerprints import fingerprint
 
 HELD = "held"
@@ -35,11 +37,10 @@ def frames(workspace_root: Path, video: Path, name: str, prefix: str, fps: float
         md5 = file_md5(video)
         record: Record = {"md5": md5, "frames": {}, "problem": None}
         place = PurePosixPath(name)
-        (folder / place.parent).mkdir(parents=True, exist_ok=True)
         try:
             for frame in track(sample_frames(video, fps), f"Taking frames from {video.name}"):
                 path = place.with_name(frame_name(place.stem, place.suffix, md5, frame.number))
-                (folder / path).write_bytes(encode_jpeg(frame.picture))
+                _write(folder / path, encode_jpeg(frame.picture))
                 record["frames"][str(path)] = frame.seconds
         except UnreadableVideoError as error:
             record["problem"] = error.reason
@@ -71,8 +72,7 @@ def embedded_pictures(
             suffix = ".png" if content.startswith(b"\x89PNG") else ".jpg"
             name = label_file.rpartition(".")[0] + suffix
             record["paths"][label_file] = name = label_file + suffix if name in taken else name
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
+            _write(folder / name, content)
         return record
 
     return _hold(workspace_root, [root / label_file for label_file in label_files], "embedded", extract)
@@ -83,7 +83,13 @@ def is_held(root: str) -> bool:
 
 
 def is_intact(workspace_root: Path, folder: str) -> bool:
-    return (workspace_root / folder / _RECORD).is_file()
+    """Whether its files are all there, at their sizes. Their times change when a workspace is copied."""
+    place = f"{workspace_root / folder}{os.sep}"
+    try:
+        sizes = json.loads(Path(place + _RECORD).read_bytes())["sizes"]
+        return all(os.path.getsize(place + name) == sizes[name] for name in sizes)  # noqa: PTH202 (a Path is slow)
+    except (OSError, *MALFORMED):
+        return False
 
 
 def keep_only(workspace_root: Path, folders: Collection[str]) -> None:
@@ -98,6 +104,12 @@ def file_md5(path: Path) -> str:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with naming(path):
+        path.write_bytes(content)
+
+
 def _hold(
     workspace_root: Path, inputs: list[Path], recipe: object, fill: Callable[[Path], Record]
 ) -> tuple[str, Record]:
@@ -109,12 +121,14 @@ def _hold(
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         try:
-            record = fill(folder)
+            record = fill(folder) | {"sizes": {}}
             # With the time of their origin, the tables come out the same whenever they are made.
             for path in folder.rglob("*"):
                 os.utime(path, ns=(stats[0][2], stats[0][2]))
+                if path.is_file() and not is_clutter(path.name):
+                    record["sizes"][path.relative_to(folder).as_posix()] = path.stat().st_size
             write_atomically(folder / _RECORD, json.dumps(record).encode())
         finally:
-            if not is_intact(workspace_root, name):
+            if not (folder / _RECORD).exists():
                 shutil.rmtree(folder)
     return name, json.loads((folder / _RECORD).read_bytes())

@@ -3,14 +3,16 @@
 import itertools
 import shlex
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from fireds.curate.ingest import held
-from fireds.curate.ingest.sources import Origin, Source
+from fireds.curate.ingest.sources import Origin, Reading, Source
 from fireds.errors import UserError
-from fireds.formats.folders import list_files
+from fireds.formats.folders import is_role, list_files
+from fireds.formats.parts import dataset_around
 from fireds.media.archives import ARCHIVE_SUFFIXES
 from fireds.progress import log
 
@@ -24,7 +26,7 @@ def origins_of(paths: Iterable[Path | str], workspace_root: Path) -> list[Origin
         if not (origin := _origin_of(path, None if path.is_dir() else kinds_in(path.parent).get(path.name))):
             others.append(path)
         elif (same := origins.setdefault((origin.path, origin.kind), origin)) is not origin:
-            same.files += origin.files
+            same.files = _together(same, origin)
     for path in others:
         message = (
             f"{path} is not a folder, a zip or tar archive, a picture or a video. "
@@ -56,24 +58,42 @@ def place(
         candidates = [(source, old) for source, old in stored if name in (None, source.name)]
         if same := [(source, old) for source, old in candidates if _is_same(old, new, named=name is not None)]:
             for _, old in same:
-                old.files = sorted({*old.files, *new.files})
+                old.files = sorted(set(_together(old, new)))
             placed += same
+            placed += [pair for pair in stored if pair[1].gap and pair[1].path == new.path and pair not in same]
             continue
         for source, old in stored:
-            if old.path == new.path and old.kind != "photos":
+            if old.path == new.path and old.kind != "photos" and not (old.files and new.files):
                 log.warning("%s is the source %s too; dedupe will drop the copies.", new.path, source.name)
         movable = (pair for pair in candidates if pair[1].path not in given and (name or pair[1].is_gone))
         if moved := next((pair for pair in movable if _has_moved(pair[1], new, workspace_root)), None):
             source, old = moved
             log.info("The source %s has moved from %s to %s.", source.name, old.path, new.path)
-            old.path, old.kind, old.files = new.path, new.kind, new.files
-            placed.append(moved)
+            shares = [(each, other) for each, other in stored if other.gap and other.path == old.path]
+            for pair in [moved, *(pair for pair in shares if pair[1] is not old)]:
+                pair[1].path, pair[1].kind, pair[1].files = new.path, new.kind, list(new.files)
+                placed.append(pair)
         else:
             source_name = name or _free_name(new, sources)
             source = sources.setdefault(source_name, Source(source_name))
             _add(source, new)
             placed.append((source, new))
     return placed
+
+
+def place_other_gaps(placed: list[tuple[Source, Origin]], sources: dict[str, Source]) -> list[tuple[Source, Origin]]:
+    """New sources for those images of a mixed export that label fewer classes than the rest."""
+    present = {(origin.path, origin.gap) for source in sources.values() for origin in source.origins}
+    added = []
+    for source, origin in placed:
+        for gap in origin.last.other_gaps:
+            if (origin.path, gap) not in present:
+                name = _first_free([f"{source.name}-{gap}-unknown"], set(sources))
+                log.info("Some images in %s do not label %s, so they are the source %s.", origin.path, gap, name)
+                share = replace(deepcopy(origin), prefix="", gap=gap, last=Reading())
+                sources[name] = Source(name, [share], source.stated_labels)
+                added.append((sources[name], share))
+    return added
 
 
 def _existing(given: Path | str, workspace_root: Path) -> Path:
@@ -96,6 +116,8 @@ def _kinds_in(folder: Path) -> dict[str, str]:
 
 
 def _origin_of(path: Path, file_kind: str | None) -> Origin | None:
+    if (path.is_dir() or file_kind == "image") and (around := dataset_around(path)):
+        return Origin(str(around[0]), "folder", around[1])
     if path.is_dir():
         return Origin(str(path), "folder")
     if file_kind == "yaml":
@@ -110,7 +132,14 @@ def _origin_of(path: Path, file_kind: str | None) -> Origin | None:
 def _is_same(old: Origin, new: Origin, named: bool) -> bool:
     if (old.path, old.kind) != (new.path, new.kind):
         return False
-    return named or new.kind != "photos" or not set(old.files).isdisjoint(new.files)
+    if not old.files:  # Options that are meant for a few images must not reach the rest.
+        return not new.files or any(map(is_role, new.files))
+    return named or not new.files or not set(old.files).isdisjoint(new.files)
+
+
+def _together(one: Origin, other: Origin) -> list[str]:
+    """No `files` means the whole folder."""
+    return [*one.files, *other.files] if one.files and other.files else []
 
 
 def _has_moved(old: Origin, new: Origin, workspace_root: Path) -> bool:
@@ -152,7 +181,7 @@ def _add(source: Source, new: Origin) -> None:
 
 
 def _free_name(origin: Origin, sources: dict[str, Source]) -> str:
-    path = Path(origin.path, *origin.files) if len(origin.files) == 1 else Path(origin.path)
+    path = Path(origin.path, *origin.files) if origin.kind == "photos" and len(origin.files) == 1 else Path(origin.path)
     name = (path.name if path.is_dir() else path.stem.removesuffix(".tar")) or "source"
     free = _first_free([name, f"{path.parent.name}-{name}"], set(sources))
     if free != name:

@@ -1,6 +1,6 @@
 """The labels of an origin, read before any picture is decoded so that a mistake is told at once."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +9,8 @@ from fireds.curate.ingest.classes import Ask, describe_bare_numbers, describe_un
 from fireds.curate.ingest.sources import Origin, Source
 from fireds.curate.known_datasets import KnownDataset, recognise
 from fireds.errors import UserError
-from fireds.formats.dataset import Dataset, Finding, LabelFormat
-from fireds.formats.folders import split_of_folder_name
+from fireds.formats.dataset import Dataset, Finding, Gaps, LabelFormat
+from fireds.formats.folders import stem_of
 from fireds.formats.reading import read_dataset
 from fireds.media.archives import ARCHIVE_SUFFIXES
 from fireds.progress import log
@@ -59,8 +59,11 @@ def _read(source: Source, origin: Origin, workspace_root: Path) -> Found:
             workspace_root / root,
             classes=options.classes,
             label_format=LabelFormat(options.label_format) if options.label_format else None,
-            only=origin.files or None,
+            only=origin.files if origin.kind == "photos" else None,
+            parts=origin.files if origin.kind == "folder" else (),
         )
+    if dataset.gaps.exceptions:
+        _keep_own_share(dataset, origin.gap)
     if origin.options.reviewed:
         origin.options.reviewed, origin.options.reviewed_marks = None, [mark.digest for mark in dataset.marks]
     dataset.findings += [Finding(name, None, "archive-member", f"Not unpacked: {why}.") for name, why in left_out]
@@ -69,19 +72,11 @@ def _read(source: Source, origin: Origin, workspace_root: Path) -> Found:
         message = "An archive among the files is not opened. To add it, ingest it by its own path."
         dataset.findings += [Finding(name, None, "nested-archive", message) for name in archives]
     if not dataset.images and not dataset.videos:
-        raise UserError(f"There are no pictures or videos in {origin.path}. {_advice(dataset, archives)}")
+        raise UserError(f"There are no pictures or videos in {origin.path}. {_advice(origin, dataset, archives)}")
 
+    known = recognise(dataset)
     for notice in dataset.notices:
         log.info("%s: %s", source.name, notice)
-    if origin.kind == "folder" and not dataset.formats and (whole := _folder_with_labels(origin.folder)):
-        log.warning("%s has no labels, but %s seems to. To read them, ingest that folder.", origin.path, whole)
-    known = recognise(dataset)
-    if (
-        split_of_folder_name(origin.folder.name)
-        and (origin.folder.parent / "data.yaml").exists()
-        and dataset.bare_counts()
-    ):
-        log.warning("The class names may be in %s. To read them, ingest that folder.", origin.folder.parent)
     for each in known:
         if origin.options.classes and [target_of(name, {}) for name in origin.options.classes] == each.classes[::-1]:
             order = ",".join(each.classes)
@@ -89,19 +84,25 @@ def _read(source: Source, origin: Origin, workspace_root: Path) -> Found:
     return Found(source, origin, root, dataset, known)
 
 
-def _advice(dataset: Dataset, archives: list[str]) -> str:
+def _keep_own_share(dataset: Dataset, gap: str | None) -> None:
+    """A source labels the same classes throughout, so a mixed export is shared out among several."""
+    exceptions = dataset.gaps.exceptions
+    shares = defaultdict(list)
+    for image in dataset.images:
+        shares[exceptions.get(stem_of(image.path))].append(image)
+    if gap:
+        dataset.images, dataset.gaps, dataset.videos, dataset.findings = shares[gap], Gaps([gap]), [], []
+    elif shares:
+        own = min(shares, key=lambda share: share or "")
+        dataset.images = shares.pop(own)
+        others = {stem_of(image.path): str(share) for share, images in shares.items() for image in images}
+        dataset.gaps = Gaps([own] if own else dataset.gaps.unknown_classes, others)
+
+
+def _advice(origin: Origin, dataset: Dataset, archives: list[str]) -> str:
     if archives:
-        return f"It holds archives, such as {archives[0]}: name those themselves."
+        first = "unpack it, and " * (origin.kind == "archive")
+        return f"It holds archives, such as {archives[0]}: {first}name those themselves."
     if dataset.missing_images:
         return f"It has {len(dataset.missing_images):,} labels: name the folder that holds them and their pictures."
     return "Name the folder that holds the dataset."
-
-
-def _folder_with_labels(folder: Path) -> Path | None:
-    """The dataset's folder, if `folder` is only its images or their train, val or test part."""
-    for images in (folder, folder.parent):
-        if images.name.lower() in ("images", "jpegimages") and any(
-            (images.parent / name).is_dir() for name in ("labels", "annotations", "Annotations")
-        ):
-            return images.parent
-    return None

@@ -94,6 +94,7 @@ def add_rows(
         formats=_formats(found, pictures),
         class_names=list(dict.fromkeys([*dataset.class_names, *sorted(box_names)])),
         labels=labelled_classes([*_declared_classes(found), *box_names], origin.options.class_map),
+        other_gaps=[label for label in CLASSES if label in dataset.gaps.exceptions.values()],
         licences=[text for text in (dataset.licence, *(known.licence for known in found.known)) if text],
         citations=[text for text in (dataset.url, *(known.citation for known in found.known)) if text],
         counts=_count([boxes for _, _, boxes in readable]) | {"model-labelled": model_labelled},
@@ -175,7 +176,7 @@ def _declared_classes(found: Found) -> list[str]:
     dataset = found.dataset
     if found.known and dataset.formats and not dataset.class_names:
         return list(CLASSES)
-    return [name for name in dataset.class_names if name not in dataset.unknown_classes]
+    return [name for name in dataset.class_names if name not in dataset.gaps.unknown_classes]
 
 
 def _formats(found: Found, pictures: list[Picture]) -> list[str]:

@@ -36,6 +36,7 @@ class Reading:
     formats: list[str] = field(default_factory=list)
     class_names: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
+    other_gaps: list[str] = field(default_factory=list)  # Unknown in some images, which go to another source.
     licences: list[str] = field(default_factory=list)
     citations: list[str] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
@@ -45,12 +46,13 @@ class Reading:
 
 @dataclass
 class Origin:
-    """One of a source's paths. Photos that were named one by one are `files` of their folder."""
+    """One of a source's paths. Photos named one by one, and the named parts of a dataset, are its folder's `files`."""
 
     path: str
     kind: Kind
     files: list[str] = field(default_factory=list)
     prefix: str = ""  # Keeps its images' ids apart from those of the source's other origins.
+    gap: str | None = None  # It takes only those images of a mixed export in which this class is unknown.
     options: Options = field(default_factory=Options)
     last: Reading = field(default_factory=Reading)
 
@@ -65,7 +67,7 @@ class Origin:
 
     @property
     def is_gone(self) -> bool:
-        if self.kind == "photos":
+        if self.files:
             return not any(Path(self.path, name).exists() for name in self.files)
         return not Path(self.path).exists()
 
@@ -74,8 +76,14 @@ class Origin:
         """The values of `root` among its images."""
         return [self.path, *self.last.held]
 
+    @property
+    def places(self) -> list[Path]:
+        return [Path(self.path, name) for name in self.files or [""]]
+
     def covers(self, other: "Origin") -> bool:
-        return self.kind == "folder" and Path(other.path).is_relative_to(self.path)
+        """Whether it holds any of the other's files."""
+        own = set(self.places)
+        return self.kind == "folder" and any(not own.isdisjoint([place, *place.parents]) for place in other.places)
 
 
 @dataclass
@@ -95,6 +103,17 @@ class Source:
     @property
     def format(self) -> str:
         return ", ".join(self._gathered("formats"))
+
+    def require_same_labels(self) -> None:
+        """Otherwise one path's unknown class would be taken as absent."""
+        examples = {" and ".join(origin.last.labels): origin.path for origin in self.origins if origin.last.labels}
+        if len(examples) > 1 and not self.stated_labels:
+            kinds = "; ".join(f"{path} labels {labels}" for labels, path in examples.items())
+            raise UserError(
+                f"Nothing was stored. The paths of the source {self.name} must label the same classes, but {kinds}. "
+                "Ingest each under its own --source or, if a class without boxes is really absent, add: "
+                f"--labels {','.join(CLASSES)}"
+            )
 
     def row(self) -> dict[str, Any]:
         return {

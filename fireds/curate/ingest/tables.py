@@ -9,6 +9,7 @@ from fireds.curate.ingest.pictures import Facts, scan_pictures
 from fireds.curate.ingest.reading import Found
 from fireds.curate.ingest.rows import Rows, add_rows
 from fireds.curate.ingest.sources import Origin, Source
+from fireds.workspace.columns import among
 from fireds.workspace.schemas import BOXES, FINDINGS, IMAGES, SELECTION, SOURCES, Table
 from fireds.workspace.store import Change
 from fireds.workspace.thumbnails import ThumbnailStore
@@ -35,7 +36,7 @@ def store(
         each.origin.last = add_rows(rows, each, stored, change.root, thumbnails)
 
     new_images = _write(change, IMAGES, images[~outdated], rows.images, ["source", "relative_path", "id"])
-    _write(change, BOXES, boxes[~boxes["image_id"].isin(images.loc[outdated, "id"])], rows.boxes, ["image_id"])
+    _write(change, BOXES, boxes[~among(boxes["image_id"], images.loc[outdated, "id"])], rows.boxes, ["image_id"])
     _write(change, FINDINGS, findings[~outdated_findings], rows.findings, FINDINGS.schema.names)
     return _differences(images[outdated], new_images)
 
@@ -46,22 +47,22 @@ def store_sources(change: Change, sources: dict[str, Source]) -> None:
 
 def forget(change: Change, name: str) -> None:
     images = change.read(IMAGES)
-    ids = images.loc[images["source"] == name, "id"].tolist()
+    ids, names = images.loc[images["source"] == name, "id"], pd.Index([name])
     for table, column, values in [
-        (IMAGES, "source", [name]),
-        (FINDINGS, "source", [name]),
-        (SOURCES, "name", [name]),
+        (IMAGES, "source", names),
+        (FINDINGS, "source", names),
+        (SOURCES, "name", names),
         (BOXES, "image_id", ids),
         (SELECTION, "image_id", ids),
     ]:
         if change.has(table):
             rows = change.read(table)
-            change.write(table, rows[~rows[column].isin(values)])
+            change.write(table, rows[~among(rows[column], values)])
 
 
 def restore_thumbnails(change: Change, lacking: set[str], thumbnails: ThumbnailStore) -> None:
     images = change.read(IMAGES)
-    rows = images.loc[images["md5"].isin(lacking), ["root", "relative_path"]].itertuples(index=False)
+    rows = images.loc[among(images["md5"], pd.Index(list(lacking))), ["root", "relative_path"]].itertuples(index=False)
     scan_pictures([str(change.root / root / path) for root, path in rows], thumbnails, "Making thumbnails")
 
 
@@ -92,6 +93,6 @@ def _differences(old: pd.DataFrame, new: pd.DataFrame) -> dict[str, Counter[str]
     for identity, name, md5 in zip(*(new[column].tolist() for column in ("id", "source", "md5")), strict=True):
         if (old_md5 := old_md5s.pop(identity, None)) != md5:
             differences[name]["changed" if old_md5 else "new"] += 1
-    for name in old.loc[old["id"].isin(list(old_md5s)), "source"]:
+    for name in old.loc[among(old["id"], pd.Index(list(old_md5s))), "source"]:
         differences[name]["gone"] += 1
     return differences

@@ -3,15 +3,17 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from fireds.errors import UserError
-from fireds.formats.dataset import EXPORT_RECORD
+from fireds.formats.dataset import EXPORT_RECORD, Gaps
 from fireds.formats.folders import folder_of, is_clutter, name_of
+from fireds.workspace.files import naming
 
 
 class OutputFolder:
@@ -20,6 +22,9 @@ class OutputFolder:
     def __init__(self, root: Path) -> None:
         self._prefix = f"{root}{os.sep}"
         self._made: set[str] = set()
+        self.gaps = Gaps()
+        # For working files. It goes with the command, or with the next one if this is killed.
+        self.scratch = root.with_name("scratch")
 
     def place(self, path: str) -> str:
         """The full path of a file to be written, whose folder then exists."""
@@ -29,12 +34,13 @@ class OutputFolder:
         return self._prefix + path
 
     def write(self, path: str, content: bytes) -> None:
-        with open(self.place(path), "xb") as file:  # noqa: PTH123 (building a Path costs as much as the write)
+        place = self.place(path)
+        with naming(place), open(place, "xb") as file:  # noqa: PTH123 (building a Path costs as much as the write)
             file.write(content)
 
 
 @contextmanager
-def replacing(out: Path, unknown_classes: Sequence[str] = ()) -> Iterator[OutputFolder]:
+def replacing(out: Path) -> Iterator[OutputFolder]:
     """A new folder that takes the place of `out` if the block ends without an exception."""
     out = out.resolve()
     require_replaceable(out)
@@ -45,12 +51,12 @@ def replacing(out: Path, unknown_classes: Sequence[str] = ()) -> Iterator[Output
         lock.acquire(blocking=False)
     except Timeout:
         raise UserError(f"Another fireds command is writing {out}. Wait for it, or name another folder.") from None
+    folder = OutputFolder(new)
     try:
-        _remove(new, old)  # Left by a command that was killed.
+        _remove(new, old, folder.scratch)  # Left by a command that was killed.
         new.mkdir()
-        yield OutputFolder(new)
-        record = [{"unknown_classes": list(unknown_classes)}, _stamps(new)]
-        (new / EXPORT_RECORD).write_text("\n".join(map(json.dumps, record)))
+        yield folder
+        folder.write(EXPORT_RECORD, "\n".join(map(json.dumps, [asdict(folder.gaps), _stamps(new)])).encode())
         require_replaceable(out)  # Someone may have been labelling in it meanwhile.
         if out.exists():
             out.rename(old)
@@ -58,7 +64,7 @@ def replacing(out: Path, unknown_classes: Sequence[str] = ()) -> Iterator[Output
     finally:
         if old.exists() and not out.exists():
             old.rename(out)
-        _remove(new, old)
+        _remove(new, old, folder.scratch)
         lock.release()
         with suppress(OSError):
             (staging / "lock").unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """Splits that someone else chose: the sources' own, and one saved as a file of MD5s."""
 
+import io
 from pathlib import Path
 
 import pandas as pd
@@ -7,6 +8,7 @@ import pandas as pd
 from fireds.curate.splits.planning import set_aside_guesses, usable_images
 from fireds.curate.splits.settings import SplitSettings
 from fireds.errors import UserError
+from fireds.formats.files import MAX_LIST_BYTES, UnreadableFileError, read_text
 from fireds.progress import log
 from fireds.workspace.files import write_atomically
 from fireds.workspace.schemas import SPLITS
@@ -64,8 +66,9 @@ def read_split_file(path: Path) -> pd.DataFrame:
     """Rows of PLACES, with no image ids."""
     advice = "It needs the columns md5 and split, as written by: fireds split --save FILE"
     try:
-        rows = pd.read_csv(path, sep="[,;\t]", engine="python", dtype="str", encoding="utf-8-sig", na_filter=False)
-    except ValueError as error:
+        text = io.StringIO(read_text(str(path), MAX_LIST_BYTES), newline=None)
+        rows = pd.read_csv(text, sep="[,;\t]", engine="python", dtype="str", na_filter=False)
+    except (UnreadableFileError, ValueError) as error:
         raise UserError(f"{path} cannot be read as UTF-8 CSV ({error}). {advice}") from error
     rows.columns = rows.columns.str.strip(' "').str.lower()
     if not {"md5", "split"} <= set(rows.columns):

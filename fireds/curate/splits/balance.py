@@ -33,7 +33,8 @@ def obstacles(plan: Plan, settings: SplitSettings) -> list[str]:
         for name, row in _counts(dealt, kind, "part", names).drop("", errors="ignore").iterrows():
             counts = row.to_numpy()
             surplus = counts - targets * counts.sum()
-            if np.abs(surplus).max() <= allowance(counts.sum(), len(names)):
+            is_told = kind != "overall" and counts.sum() == len(dealt)
+            if is_told or np.abs(surplus).max() <= allowance(counts.sum(), len(names)):
                 continue
             subject = "The whole split" if kind == "overall" else f"{kind.capitalize()} {name}"
             cause = _cause(dealt[dealt[kind] == name], names[surplus.argmax()], dealt, plan.pinned)

@@ -118,7 +118,7 @@ def _plan_without_leaks(workspace: Workspace, settings: SplitSettings, places: p
             return plan, merged
         merge_groups(workspace, leaks.rename(columns={"image_id": "image_a", "match_id": "image_b"}))
         merged += len({frozenset(pair) for pair in zip(leaks["image_id"], leaks["match_id"], strict=True)})
-        joined = images.loc[images["id"].isin([*leaks["image_id"], *leaks["match_id"]]), "group"]
+        joined = images.loc[among(images["id"], pd.concat([leaks["image_id"], leaks["match_id"]])), "group"]
         standing = plan.dealt["part"].ne("train") & ~among(plan.dealt["group"], joined)
         tried = plan.dealt[standing].set_index("id")["part"]
 

@@ -180,3 +180,10 @@ def test_labels_that_cannot_be_used_never_make_a_negative(workspace, tmp_path, l
     ingest(workspace, folder, unlabelled="negative", class_map={"person": "drop"})
     assert states(workspace) == {"a.jpg": "unlabelled", "b.jpg": other}
     assert kinds(workspace)
+
+
+def test_an_image_whose_only_box_has_no_area_is_never_a_negative(cli, workspace, tmp_path):
+    root = write(tmp_path / "set", {"train/images/WEB00001.jpg": PICTURE, "train/labels/WEB00001.txt": "1 .5 .5 0 0"})
+    assert "0 is smoke, 1 is fire" in cli("ingest", root, "--unlabelled", "negative").err
+    assert images(workspace)["label_state"].tolist() == ["unlabelled"]
+    assert "counts as unlabelled" in findings(workspace)["message"].item()

@@ -170,7 +170,10 @@ def test_one_folder_by_other_spellings_is_one_source(cli, workspace, dataset, tm
     monkeypatch.chdir(dataset)
     cli("ingest", ".", "../set/", "images", "data.yaml")
     assert images(workspace)["source"].tolist() == ["mine"] * 3
-    assert "overlaps" in cli("ingest", "images", "--source", "mine", status=2).err
+    assert "unchanged" in cli("ingest", "images", "--source", "mine").out
+    write(dataset, {"more/a.jpg": PICTURE})
+    assert "overlaps" in cli("ingest", "more", "--source", "mine", status=2).err
+    shutil.rmtree(dataset / "more")
     assert "is the source mine too" in cli("ingest", ".", "--source", "again").err
     assert len(images(workspace)) == 6
 
@@ -221,7 +224,7 @@ def test_remove_leaves_what_never_ingesting_would(cli, workspace, dataset, tmp_p
         (["nowhere"], "no file or folder at nowhere"),
         ([""], "no file or folder"),
         (["set/labels/a.txt"], "name the folder"),
-        (["set/labels"], "3 labels"),
+        (["loose"], "3 labels"),
         (["set", "--map", "fire"], "NAME=fire"),
         (["set", "--map", "a=cloud"], "fire, smoke or drop"),
         (["set", "--map", "a=fire", "--map", "a=drop"], "two meanings"),
@@ -240,13 +243,10 @@ def test_remove_leaves_what_never_ingesting_would(cli, workspace, dataset, tmp_p
 def test_a_mistake_is_named_and_changes_nothing(cli, workspace, dataset, tmp_path, monkeypatch, arguments, cause):
     monkeypatch.chdir(tmp_path)
     ingest(workspace, [dataset, write(tmp_path / "two", {"a.jpg": PICTURE})])
+    shutil.copytree(dataset / "labels", tmp_path / "loose")
     before = tables(workspace)
     assert cause in cli("ingest", *arguments, status=2).err
     assert tables(workspace) == before
-
-
-def test_images_without_their_labels_get_a_hint(cli, dataset):
-    assert f"but {dataset} seems to" in cli("ingest", dataset / "images").err
 
 
 def test_the_real_sets_ingest_whole_and_stay_as_they_are(real_data, workspace):

@@ -135,3 +135,13 @@ def test_labelled_frames_come_back_to_take_the_unlabelled_ones_place(cli, worksp
     every = curated_images(workspace.snapshot())
     assert sorted(every.loc[every["kept"], "label_state"]) == ["positive", "unlabelled", "unlabelled"]
     assert every["group"].nunique() == 1
+
+
+@pytest.mark.parametrize("victim", [".record", "*.jpg"])
+def test_a_damaged_held_file_is_made_again(workspace, tmp_path, victim):
+    ingest(workspace, video(tmp_path / "clip.mp4"))
+    file = min(workspace.root.glob(f"held/*/{victim}"))
+    content = file.read_bytes()
+    file.write_bytes(content[:10])
+    ingest(workspace)
+    assert file.read_bytes() == content
