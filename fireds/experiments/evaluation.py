@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,7 +13,7 @@ from fireds.experiments.data import RunData, describe_left_out, official_data, s
 from fireds.experiments.predictions import run_detections
 from fireds.experiments.runs import Run, installed_versions, versions_text
 from fireds.experiments.scoring import DEFAULT_CONFIDENCE, Scores, score
-from fireds.experiments.seen import leaking_from_train, seen_by
+from fireds.experiments.seen import leaking_from_train, seen_by, started_from
 from fireds.workspace.columns import among
 from fireds.workspace.schemas import CLASSES, SPLITS
 from fireds.workspace.store import Workspace
@@ -86,6 +87,8 @@ def evaluate_runs(
         notes = [describe_left_out(count) for count in [run.record.partly_labelled_left_out] if count]
         if left_out:
             notes.append(f"Left out {len(left_out):,} {part} images whose scenes were trained or validated on.")
+        if (start := run.record.settings.pretrained) and not started_from(workspace, run):
+            notes.append(f"It started from {Path(start).name}, whose training images are not compared with these.")
         if part != "test":
             notes.append(f"These are {part} images, which flatter the model. Report its scores on test.")
         size = imgsz or run.record.settings.imgsz

@@ -39,12 +39,13 @@ def evaluate_weights(
     The weights of one of the workspace's runs are scored as that run.
     """
     snapshot, digest = workspace.snapshot(), _digest(weights)
-    if run := run_with_weights(workspace, digest):
+    run, own_file = run_with_weights(workspace, digest) or (None, None)
+    if run and run.is_finished and own_file == run.weights:
         return evaluate_run(workspace, run, part, official=bool(official), device=device, imgsz=imgsz)
 
     from fireds.models.detectors.loading import load_detector
 
-    detector = load_detector(weights, device, imgsz)
+    detector = load_detector(weights, device, imgsz, exact=True)
     targets = _targets(detector.classes, class_map or {}, weights)
     if official is None:
         official = not official_data(snapshot).part(part).empty

@@ -172,10 +172,10 @@ def find_run(workspace: Workspace, spec: ModelSpec | None = None, run_id: str | 
     raise UserError("Nothing has been trained here. Run: fireds train, or give --weights or --predictions.")
 
 
-def run_with_weights(workspace: Workspace, digest: str) -> Run | None:
-    """The finished run whose weights have this SHA-256."""
-    runs = (run for run in list_runs(workspace) if run.is_finished and run.weights.is_file())
-    return next((run for run in runs if file_digest(run.weights) == digest), None)
+def run_with_weights(workspace: Workspace, digest: str) -> tuple[Run, Path] | None:
+    """The run that has a weights file with this SHA-256, of its best epoch or its last, and that file."""
+    files = ((run, path) for run in list_runs(workspace) for path in sorted(run.folder.glob("*.pt")))
+    return next(((run, path) for run, path in files if file_digest(path) == digest), None)
 
 
 def runs_table(workspace: Workspace) -> pd.DataFrame:

@@ -35,10 +35,15 @@ def seen_by(workspace: Workspace, run: Run, parts: Sequence[str], images: pd.Dat
         known |= among(current["id"], _alike(workspace, run, gone, current[among(current["group"], images["group"])]))
     in_known_scene = among(current["group"], current.loc[known, "group"])
     seen = set(current.loc[in_known_scene & among(current["id"], images["id"]), "id"])
-    digest = run.record.initial_weights
-    if digest and (earlier := run_with_weights(workspace, digest)) and earlier.record.started < run.record.started:
+    if earlier := started_from(workspace, run):
         seen |= seen_by(workspace, earlier, parts, images)
     return seen
+
+
+def started_from(workspace: Workspace, run: Run) -> Run | None:
+    """The earlier run that gave this one its initial weights."""
+    found = run_with_weights(workspace, digest) if (digest := run.record.initial_weights) else None
+    return found[0] if found and found[0].record.started < run.record.started else None
 
 
 def leaking_from_train(snapshot: Snapshot, images: pd.DataFrame | None) -> set[str]:

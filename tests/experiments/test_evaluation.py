@@ -57,12 +57,16 @@ def test_runs_share_one_test_set(trained):
     assert one.provenance["test_fingerprint"] == other.provenance["test_fingerprint"]
 
 
-def test_a_run_has_seen_what_the_run_that_it_started_from_saw(trained, cli):
+@pytest.mark.parametrize("weights", ["best.pt", "last.pt"])
+def test_a_run_has_seen_what_the_run_that_it_started_from_saw(trained, cli, weights):
     first = find_run(trained)
     split(trained, SplitSettings(ratios="20,10,70", seed=1))
     left_out = overall(cli)["seen_left_out"]
-    row = cli("train", "--epochs", 1, "--imgsz", 32, "--pretrained", first.weights, "--format", "json").rows[0]
-    assert row["seen_left_out"] == left_out > 0
+    outcome = cli("train", "--epochs", 1, "--imgsz", 32, "--pretrained", first.folder / weights, "--format", "json")
+    assert outcome.rows[0]["seen_left_out"] == left_out > 0
+    assert "not compared" not in outcome.err
+    shutil.rmtree(first.folder)
+    assert f"started from {weights}, whose training images are not compared" in cli("eval", "--format", "json").err
 
 
 def test_a_run_on_the_official_split_keeps_its_leaks_and_is_marked(curated, cli, datasets):

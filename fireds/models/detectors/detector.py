@@ -11,7 +11,7 @@ from torch import nn
 from torchvision.ops import batched_nms
 
 from fireds.models.detectors.candidates import Candidates
-from fireds.models.detectors.devices import memory_format, network_input, precision_name
+from fireds.models.detectors.devices import memory_format, network_input, precision_name, quickest_dtype
 from fireds.models.detectors.letterbox import PADDING_GREY, Shape, resized, rounded_up, scaled_shape
 from fireds.models.runtimes.graphs import Graphed
 from fireds.models.training.settings import checked_imgsz
@@ -65,15 +65,23 @@ class Detector:
     """Takes `network` over: it is fused and moved to `device`.
 
     A class named None was never taught, and is never reported. `stretch` fills the square instead of padding it, as
-    Ultralytics' own RT-DETR weights expect.
+    Ultralytics' own RT-DETR weights expect. `exact` keeps float32 on a GPU too, for scoring: 16 bits move a box's edges
+    by up to half a pixel, and can overflow in a network that was trained in bfloat16.
     """
 
     def __init__(
-        self, network: nn.Module, classes: Sequence[str | None], imgsz: int, device: torch.device, stretch: bool = False
+        self,
+        network: nn.Module,
+        classes: Sequence[str | None],
+        imgsz: int,
+        device: torch.device,
+        *,
+        stretch: bool = False,
+        exact: bool = False,
     ) -> None:
         self.classes = tuple(name for name in classes if name is not None)
         self.imgsz, self.device, self._stretch = checked_imgsz(imgsz), device, stretch
-        self._dtype = torch.float16 if device.type == "cuda" else torch.float32
+        self._dtype = torch.float32 if exact else quickest_dtype(device)
         self.precision = precision_name(self._dtype)
         self.candidates = Candidates(network, classes).eval().requires_grad_(False)
         self.candidates.to(device, self._dtype, memory_format=memory_format(device))  # type: ignore[call-overload]

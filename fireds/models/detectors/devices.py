@@ -37,6 +37,11 @@ def mixed_precision(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def quickest_dtype(device: torch.device) -> torch.dtype:
+    """To predict in."""
+    return torch.float16 if device.type == "cuda" else torch.float32
+
+
 def precision_name(dtype: torch.dtype) -> str:
     return {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}[dtype]
 

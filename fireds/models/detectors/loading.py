@@ -22,31 +22,31 @@ _BOX_HEADS = (Detect, v10Detect, RTDETRDecoder)
 
 
 def load_detector(
-    weights: Path | str, device: str = "auto", imgsz: int | None = None, runtime: str = "torch"
+    weights: Path | str, device: str = "auto", imgsz: int | None = None, runtime: str = "torch", *, exact: bool = False
 ) -> Detector:
     """From fireds' weights or Ultralytics' own. Without `imgsz`, it predicts at the size that it was trained at.
 
     For another runtime than torch, the exported model is kept in a folder beside the weights.
     """
     path, runtime = Path(weights).expanduser(), checked_runtime(runtime)
-    detector, name = _torch_detector(path, find_device(device_for(runtime, device)), imgsz)
+    detector, name = _torch_detector(path, find_device(device_for(runtime, device)), imgsz, exact)
     if runtime != "torch":
         use_runtime(detector, runtime, path.parent / EXPORTS_FOLDER, name)
     return detector
 
 
-def _torch_detector(path: Path, chosen: torch.device, imgsz: int | None) -> tuple[Detector, str]:
+def _torch_detector(path: Path, chosen: torch.device, imgsz: int | None, exact: bool) -> tuple[Detector, str]:
     """With the model's name."""
     content = read_checkpoint(path)
     if FORMAT_KEY not in content:
-        return _stock_detector(path, content, chosen, imgsz), path.name
+        return _stock_detector(path, content, chosen, imgsz, exact), path.name
     spec = ModelSpec.from_json(content["spec"])
     network = build_network(spec, 0)
     try:
         network.load_state_dict(content["state"])
     except RuntimeError as error:
         raise UserError(f"The weights in {path} do not fit this version's {spec.name}. Train it again.") from error
-    return Detector(network, content["classes"], imgsz or content["imgsz"], chosen), spec.name
+    return Detector(network, content["classes"], imgsz or content["imgsz"], chosen, exact=exact), spec.name
 
 
 def untrained_detector(spec: ModelSpec, device: str = "auto", imgsz: int | None = None) -> Detector:
@@ -55,7 +55,9 @@ def untrained_detector(spec: ModelSpec, device: str = "auto", imgsz: int | None 
     return Detector(build_network(spec, 0), classes, imgsz or int(spec.settings["imgsz"]), chosen)
 
 
-def _stock_detector(path: Path, content: dict[str, Any], device: torch.device, imgsz: int | None) -> Detector:
+def _stock_detector(
+    path: Path, content: dict[str, Any], device: torch.device, imgsz: int | None, exact: bool
+) -> Detector:
     network: Any = content.get("ema") or content.get("model")
     # By exact type, as the heads for masks, poses and turned boxes are subclasses of Detect too.
     if not isinstance(network, DetectionModel) or type(head := network.model[-1]) not in _BOX_HEADS:
@@ -64,4 +66,4 @@ def _stock_detector(path: Path, content: dict[str, Any], device: torch.device, i
     trained_at = (content.get("train_args") or {}).get("imgsz")
     size = imgsz or (trained_at if isinstance(trained_at, int) else DEFAULT_IMGSZ)
     classes = [str(names[index]) for index in range(head.nc)]
-    return Detector(network.float(), classes, size, device, stretch=isinstance(head, RTDETRDecoder))
+    return Detector(network.float(), classes, size, device, stretch=isinstance(head, RTDETRDecoder), exact=exact)
