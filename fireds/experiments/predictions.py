@@ -36,7 +36,7 @@ def run_detections(run: Run, images: pd.DataFrame, device: str = "auto", imgsz: 
     def load() -> "Detector":
         from fireds.models.detectors.loading import load_detector
 
-        return load_detector(run.weights, device, size)
+        return load_detector(run.weights, device, size, exact=True)
 
     return stored_detections(_folder(run, size), images, load)
 

@@ -1,10 +1,15 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from fireds.experiments.data import run_data
-from fireds.experiments.predictions import stored_detections
+from fireds.experiments.predictions import run_detections, stored_detections
+from fireds.experiments.runs import find_run
 from fireds.models.detectors.detector import Detections
+from fireds.models.detectors.loading import load_detector
 
 
 class HalfPicture:
@@ -30,3 +35,14 @@ def test_only_new_pictures_are_predicted_and_boxes_are_in_full_size_pixels(curat
     assert detector.shown == 8
     assert sorted(found["image_id"]) == ([] if blind else sorted(images["id"]))
     assert (found[["label", "x2", "y2"]] == ["smoke", 128, 96]).all(axis=None)
+
+
+def test_scoring_is_in_full_precision_where_the_device_is_quicker_in_half(trained, monkeypatch):
+    run, images = find_run(trained), run_data(trained).part("test")
+    shutil.rmtree(run.folder / "predictions")
+    expected = run_detections(run, images)
+    shutil.rmtree(run.folder / "predictions")
+    monkeypatch.setattr("fireds.models.detectors.detector.quickest_dtype", lambda _: torch.float16)
+    assert load_detector(run.weights).precision == "fp16"
+    found = run_detections(run, images)
+    assert len(expected) and sorted(found["score"]) == pytest.approx(sorted(expected["score"]), rel=1e-5)

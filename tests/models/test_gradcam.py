@@ -67,15 +67,14 @@ def test_what_cannot_be_explained_is_named(name, options, cause):
         GradCam(untrained_detector(resolve(name), "cpu", 64), name, **options)
 
 
-def test_a_faint_score_is_explained_where_the_detector_works_in_half_precision(tmp_path):
+def test_a_faint_score_is_explained_where_the_detector_works_in_half_precision(tmp_path, monkeypatch):
     heats = []
     for dtype in (torch.float32, torch.float16):
+        monkeypatch.setattr("fireds.models.detectors.detector.quickest_dtype", lambda _, dtype=dtype: dtype)
         detector = load_detector(lively_weights(tmp_path, "yolov8n"), "cpu")
         for branch in detector.network.model[-1].cv3:
             branch[-1].weight.mul_(0.1)
-            branch[-1].bias.fill_(-13)
-        detector.candidates.to(dtype)
-        detector._dtype = dtype
+            branch[-1].bias.fill_(-17)
         heats.append(GradCam(detector, "faint")(scene(0), 0.25).heat)
     assert heats[0].max() > 0
     assert heats[1] == pytest.approx(heats[0], abs=0.05 * float(heats[0].max()))

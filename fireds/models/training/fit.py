@@ -126,7 +126,7 @@ class _Training:
                 f"Train with a lower lr0 than {self.settings.lr0}."
             )
         if self.validate:
-            scores = self.validate(Detector(deepcopy(network), classes, self.settings.imgsz, self.device))
+            scores = self.validate(Detector(deepcopy(network), classes, self.settings.imgsz, self.device, exact=True))
             row |= {name: float(score) for name, score in scores.items()}
         curves.append(row | {"seconds": time.perf_counter() - started})
         if _best_epoch(curves) == len(curves):

@@ -32,7 +32,7 @@ def with_red_box(height, width):
 @pytest.mark.parametrize(("square", "stretch"), [(False, False), (True, False), (True, True)])
 def test_boxes_come_back_in_each_pictures_own_pixels(square, stretch):
     pictures, boxes = zip(*(with_red_box(*size) for size in [(90, 160), (1001, 333), (40, 40), (90, 160)]), strict=True)
-    detector = Detector(RedFinder(), ["fire", "smoke"], 160, CPU, stretch)
+    detector = Detector(RedFinder(), ["fire", "smoke"], 160, CPU, stretch=stretch)
     detector.square = square
     for found, picture, box in zip(detector.detect(pictures), pictures, boxes, strict=True):
         assert found.labels == ["fire", "smoke"]
