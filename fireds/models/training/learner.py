@@ -1,6 +1,6 @@
 """A network with its optimiser, following Ultralytics' schedule. All its state can be saved, to resume exactly."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,6 +18,7 @@ from fireds.models.training.settings import TrainingSettings
 _WARMUP_MOMENTUM, _WARMUP_BIAS_LR = 0.8, 0.1
 _MAX_GRADIENT_NORM = 10.0
 _MIN_UPDATES = 100
+_YOUNG_STEPS, _CALIBRATION_BATCHES = 250, 4
 _NORMS = (nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm)
 
 
@@ -46,13 +47,14 @@ class Learner:
         """The epoch's learning rate and mean losses."""
         torch.manual_seed(self._settings.seed * 1_000_003 + epoch)
         totals: dict[str, Any] = defaultdict(float)
-        waiting = 0
+        waiting, latest = 0, deque[Tensor](maxlen=_CALIBRATION_BATCHES)
         for place, batch in enumerate(batches):
             step = epoch * self._batches_per_epoch + place
             warmth = min(step / self._warmup_steps, 1) if self._warmup_steps else 1
             self._set_rates(epoch, warmth)
             self._set_norm_momenta(step)
             loss, parts = self._loss(batch)
+            latest.append(batch["img"])
             self._scaler.scale(loss.sum()).backward()
             for name, part in parts.items():
                 totals[name] += part.detach()
@@ -62,6 +64,8 @@ class Learner:
                 self._update()
                 waiting = 0
         self._age_criterion()
+        if (epoch + 1) * self._batches_per_epoch < _YOUNG_STEPS:
+            self._calibrate_norms(latest)
         losses = {name: float(total) / self._batches_per_epoch for name, total in totals.items()}
         return {"lr": self._optimizer.param_groups[0]["lr"], "loss": sum(losses.values()), **losses}
 
@@ -117,6 +121,18 @@ class Learner:
         for norm, usual in self._norm_momenta.items():
             if (momentum := max(usual or 0, min(8 / (step + 1), 1))) != norm.momentum:
                 norm.momentum = momentum
+
+    @torch.no_grad()
+    def _calibrate_norms(self, batches: Iterable[Tensor]) -> None:
+        """Young weights outrun the statistics, and the error grows layer by layer until scores are exactly 1."""
+        network = self.average.ema
+        norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
+        for norm in norms:
+            norm.train().reset_running_stats()
+            norm.momentum = None  # The plain mean of the batches.
+        for pixels in batches if norms else ():
+            network(network_input(pixels, self._device))
+        network.eval()
 
     def _age_criterion(self) -> None:
         """The losses of NMS-free heads shift their weights with each epoch."""

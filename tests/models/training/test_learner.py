@@ -4,6 +4,8 @@ import pytest
 import torch
 from torch import nn
 
+from fireds.models.networks import build_network
+from fireds.models.registry import resolve
 from fireds.models.training.learner import Learner
 from fireds.models.training.settings import TrainingSettings
 
@@ -47,3 +49,16 @@ def test_a_short_run_ends_with_true_batch_statistics():
     learner = Learner(Layers(nn.BatchNorm2d(3, momentum=0.03)), TrainingSettings(epochs=1), 3, CPU)
     learner.train_epoch(0, [BATCH] * 3)
     assert learner.average.ema[0].running_mean.tolist() == pytest.approx([0.5] * 3, abs=0.02)
+
+
+def test_a_young_network_is_scored_with_the_statistics_of_its_own_weights():
+    torch.manual_seed(0)
+    pixels = torch.randint(256, (8, 64, 64, 3), dtype=torch.uint8)
+    boxes = {"batch_idx": torch.zeros(1), "cls": torch.zeros(1, 1), "bboxes": torch.full((1, 4), 0.5)}
+    settings = TrainingSettings(epochs=1, imgsz=64, lr0=0.5, amp=False)
+    learner = Learner(build_network(resolve("yolov8n")), settings, 1, torch.device("cpu"))
+    learner.train_epoch(0, [{"img": pixels, **boxes}])
+    stem = learner.average.ema.model[0]
+    expected = stem.conv(pixels.permute(0, 3, 1, 2) / 255).mean((0, 2, 3))
+    torch.testing.assert_close(stem.bn.running_mean, expected)
+    assert not stem.bn.training
