@@ -4,13 +4,12 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 from fireds.cli.common import DEFAULT_WORKSPACE, WorkspaceOption, say, workspace_at
-from fireds.errors import UserError
+from fireds.extras import require
 
 commands = typer.Typer()
 
@@ -26,8 +25,7 @@ def browse(
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
 ) -> None:
     """Look through the workspace in the FiftyOne app, and tag images to exclude or keep."""
-    if not find_spec("fiftyone"):
-        raise UserError("This command needs FiftyOne. In the fireds checkout, run: pip install '.[app]'")
+    require("fiftyone")
     import webbrowser
 
     from fireds.experiments.browsing import results_to_browse

@@ -77,7 +77,9 @@ def show(
         }[subject](opened)
     rows = views.filtered(opened, everything, query, source=source, split=split, group=group)
     on_screen = _SCREEN_COLUMNS.get(subject) if table_format is TableFormat.TABLE else None
-    print_table(views.chosen_columns(rows, columns or on_screen or "all"), table_format)
+    shown = views.chosen_columns(rows, columns or on_screen or "all")
+    if len(shown) or table_format is not TableFormat.TABLE:
+        print_table(shown, table_format)
 
     summary = (
         f"{subject.capitalize()}: {len(rows):,}" + f" of {len(everything):,}" * (len(rows) < len(everything)) + "."
@@ -86,7 +88,7 @@ def show(
         summary += f" {guessed:,} are model-labelled."
     if everything.empty and subject in _FILLED_BY:
         summary += f" They come from: {_FILLED_BY[subject]}"
-    elif on_screen and not columns:
+    elif on_screen and not columns and len(rows):
         summary += " For every column, add --columns all."
     say(summary, table_format)
 

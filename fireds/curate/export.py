@@ -87,10 +87,9 @@ def export(
         raise UserError("Every image is dropped or excluded, so there is nothing to export. Add --dropped for those.")
 
     sources = snapshot.read(SOURCES)
-    gaps = class_gaps(sources, images[in_split])
     with replacing(out) as folder:
         samples, paths = _write(folder, chosen, all_boxes(snapshot), label_format, resize)
-        folder.gaps = _gaps_by_image(chosen.assign(path=paths)[chosen["split"].notna()], gaps)
+        folder.gaps = _gaps_by_image(chosen.assign(path=paths), sources)
         card = export_card(label_format, samples, sources, images, chosen, is_dropped, resize)
         folder.write(CARD_NAME, card.encode())
     counts = images["split"].value_counts()
@@ -101,7 +100,7 @@ def export(
         unlabelled=int(to_label.sum()) * unlabelled,
         dropped=int(is_dropped.sum()) * dropped,
         unlabelled_left_out=int(to_label.sum()) * (not unlabelled),
-        class_gaps=gaps,
+        class_gaps=class_gaps(sources, images[in_split]),
     )
 
 
@@ -128,7 +127,9 @@ def _require_no_source_in(out: Path, images: pd.DataFrame) -> None:
             raise UserError(f"{out} holds the images of the source {source}. Name another folder.")
 
 
-def _gaps_by_image(written: pd.DataFrame, of_source: Mapping[str, list[str]]) -> Gaps:
+def _gaps_by_image(written: pd.DataFrame, sources: pd.DataFrame) -> Gaps:
+    written = written[written["label_state"].ne("unlabelled")]
+    of_source = class_gaps(sources, written)
     unknown = [of_source.get(source, []) for source in written["source"].tolist()]
     usual = min(unknown, default=list(CLASSES))
     paths = written["path"].tolist()

@@ -1,9 +1,11 @@
 """Which class file speaks for which folder of YOLO labels. Numbers never get another dataset's names."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from fireds.formats.dataset import UNLABELLED, UNSPLIT
+from fireds.errors import UserError
+from fireds.formats.dataset import UNLABELLED, UNSPLIT, Labels
 from fireds.formats.folders import folder_of, is_role, lineage, name_of, parts_of, split_of_folder_name, stem_of
 
 Names = Mapping[int, str]
@@ -71,6 +73,22 @@ class ClassFiles:
                 if not step or _is_structure(step[0]) or step[0] in self._mentioned[path]:
                     found.append(path)
         return found
+
+
+def require_numbers_from_zero(numbered: Iterable[Labels]) -> None:
+    """Labels that count from 1 would each get the next class's name."""
+    used: defaultdict[tuple[tuple[int, str], ...], set[str | int]] = defaultdict(set)
+    for labels in numbered:
+        if labels.names:
+            used[tuple(labels.names.items())].update(box.label for box in labels.boxes)
+    for names, numbers in used.items():
+        if len(names) > 1 and names[0][0] == 0 and numbers == set(range(1, len(names) + 1)):
+            listed = ",".join(name for _, name in names)
+            raise UserError(
+                f"The YOLO labels use the numbers 1 to {len(names)}, but their names ({listed}) count from 0. "
+                "Look at a few pictures. If the labels count from 1, add:\n"
+                f"  --classes {shlex.quote(f'unused,{listed}')}"
+            )
 
 
 def _place(path: str) -> str:

@@ -73,6 +73,10 @@ def list_files(root: Path, folders: Iterable[str] | None = None, enters: Callabl
             continue
         if folder and DRAWINGS_RECORD in entries:
             continue
+        if name_of(folder) == "runs" and entries.keys() & {"detect", "segment"}:
+            message = "These are Ultralytics' plots and predictions, so they are not read as part of the dataset."
+            listing.findings.append(Finding(folder, None, "model-output", message))
+            continue
         if folder and EXPORT_RECORD in entries:
             listing.exports.append(folder)
         for path, entry in reversed(_add_files(listing, folder, entries)):

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 
 from fireds.formats.folders import Listing, is_role, list_files, parts_of, split_of_folder_name
 
 _IMAGE_FOLDERS = ("images", "jpegimages")
 _LABEL_FOLDERS = ("labels", "annotations")
+_LABELS = (*_LABEL_FOLDERS, "*annotations*.json", "annotations.xml", "labels.json", "result.json")
 
 
 def dataset_around(path: Path) -> tuple[Path, list[str]] | None:
@@ -16,13 +18,15 @@ def dataset_around(path: Path) -> tuple[Path, list[str]] | None:
     root, meant = folder, [path]
     holder = folder.parent if split_of_folder_name(folder.name) else folder
     if holder.name.lower() in _IMAGE_FOLDERS + _LABEL_FOLDERS:
-        images, labels = (_subfolders(holder.parent, names) for names in (_IMAGE_FOLDERS, _LABEL_FOLDERS))
+        images, labels = _children(holder.parent, _IMAGE_FOLDERS), _children(holder.parent, _LABELS)
         if images and labels:
             root = holder.parent
             if holder in labels and path == folder:
                 meant += [each / folder.relative_to(holder) for each in images]
-    if split_of_folder_name(root.name) and (root.parent / "data.yaml").is_file():
-        root = root.parent
+    if split_of_folder_name(root.name):
+        descriptions = ("*.yaml", "*.yml", "classes.txt") if _children(root, ["labels"]) else ()
+        if _children(root.parent, ["data.yaml", "annotations", *descriptions]):
+            root = root.parent
     return None if root == folder else (root, [each.relative_to(root).as_posix() for each in meant])
 
 
@@ -31,12 +35,14 @@ def list_around(root: Path, parts: Collection[str]) -> Listing:
     tops = {parts_of(part)[0] for part in parts}
 
     def belongs(name: str) -> bool:
-        return not parts or name in tops or is_role(name) or name.lower() == "imagesets"
+        # Without the other splits' images, their labels would go to namesakes among these.
+        is_structure = is_role(name) or split_of_folder_name(name) is not None or name.lower() == "imagesets"
+        return not parts or name in tops or is_structure
 
     return list_files(root, enters=belongs)
 
 
-def _subfolders(folder: Path, names: Collection[str]) -> list[Path]:
+def _children(folder: Path, patterns: Collection[str]) -> list[Path]:
     with suppress(PermissionError):
-        return sorted(path for path in folder.iterdir() if path.name.lower() in names and path.is_dir())
+        return sorted(path for path in folder.iterdir() if any(fnmatch(path.name.lower(), each) for each in patterns))
     return []

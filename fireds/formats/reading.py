@@ -9,6 +9,7 @@ from pathlib import Path
 from fireds.errors import UserError
 from fireds.formats import lists
 from fireds.formats.choosing import choose_labels, choose_split
+from fireds.formats.classnames import require_numbers_from_zero
 from fireds.formats.dataset import Dataset, Document, Entry, Finding, LabelFormat, Labels
 from fireds.formats.files import without_cycle_collection
 from fireds.formats.folders import (
@@ -181,6 +182,7 @@ class _Assembly:
             names = self._files.class_files.assign(folders, set(map(folder_of, self._offers)), self._dataset.notices)
             for labels in numbered:
                 labels.names = names[folder_of(labels.path)]
+            require_numbers_from_zero(numbered)
             return
         given = dict(enumerate(classes))
         for labels in numbered:

@@ -49,6 +49,8 @@ def stats(workspace: Workspace, by: str = "source") -> Stats:
         table = table.reindex([name for name in (*SPLITS, "(none)") if name in table.index])
     total = counts.sum().to_frame(TOTAL).T.assign(scenes=images["group"].nunique())
     table = pd.concat([table, total]).rename_axis(by).reset_index()
+    if not snapshot.has(DUPLICATES):  # Until then every image is a group of its own.
+        table["scenes"] = pd.Series(dtype="Int64")
 
     sources = snapshot.read(SOURCES).set_index("name")["labels"]
     if by == "source":

@@ -1,4 +1,5 @@
 import io
+import json
 
 import pandas as pd
 import pytest
@@ -71,3 +72,8 @@ def test_stats_add_up_and_say_what_a_source_does_not_label(dataset, cli):
     assert "b does not label smoke" in outcome.err
     by_split = cli("stats", "--by", "split", "--format", "json").rows
     assert [row["split"] for row in by_split] == ["train", "val", "test", "(none)", "(all)"]
+
+
+def test_scenes_are_not_counted_before_dedupe(cli, tmp_path):
+    cli("ingest", add_scenes(tmp_path / "new", range(2)))
+    assert [row["scenes"] for row in json.loads(cli("stats", "--format", "json").out)] == [None, None]

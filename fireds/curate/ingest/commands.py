@@ -11,7 +11,7 @@ from typing import Any
 from fireds.curate.ingest import held
 from fireds.curate.ingest.classes import TARGETS, Ask, matching_entry, same_name
 from fireds.curate.ingest.paths import origins_of, place, place_other_gaps
-from fireds.curate.ingest.sources import Origin, Source, load_sources, source_named
+from fireds.curate.ingest.sources import Origin, Source, Target, load_sources, source_named
 from fireds.curate.ingest.summary import IngestResult, SourceSummary, summarise
 from fireds.errors import UserError
 from fireds.formats.dataset import LabelFormat
@@ -21,8 +21,6 @@ from fireds.workspace.fingerprints import fingerprint
 from fireds.workspace.schemas import CLASSES, IMAGES
 from fireds.workspace.store import Change, Snapshot, Workspace
 from fireds.workspace.thumbnails import ThumbnailStore
-
-Target = tuple[Source, Origin]
 
 
 def ingest(

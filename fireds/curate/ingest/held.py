@@ -121,7 +121,7 @@ def _hold(
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         try:
-            record = fill(folder) | {"sizes": {}}
+            record: Record = fill(folder) | {"sizes": {}}
             # With the time of their origin, the tables come out the same whenever they are made.
             for path in folder.rglob("*"):
                 os.utime(path, ns=(stats[0][2], stats[0][2]))

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from fireds.curate.ingest import held
-from fireds.curate.ingest.sources import Origin, Reading, Source
+from fireds.curate.ingest.sources import Origin, Reading, Source, Target
 from fireds.errors import UserError
 from fireds.formats.folders import is_role, list_files
 from fireds.formats.parts import dataset_around
@@ -45,9 +45,7 @@ def origins_of(paths: Iterable[Path | str], workspace_root: Path) -> list[Origin
     ]
 
 
-def place(
-    origins: list[Origin], name: str | None, sources: dict[str, Source], workspace_root: Path
-) -> list[tuple[Source, Origin]]:
+def place(origins: list[Origin], name: str | None, sources: dict[str, Source], workspace_root: Path) -> list[Target]:
     """Puts each origin into `sources`: where it already is, where it was before it moved, or as a new one."""
     given = {origin.path for origin in origins}
     if name is not None:
@@ -55,24 +53,22 @@ def place(
     placed = []
     for new in origins:
         stored = [(source, old) for source in sources.values() for old in source.origins]
-        candidates = [(source, old) for source, old in stored if name in (None, source.name)]
+        candidates = [(source, old) for source, old in stored if name == source.name or not (name or old.gap)]
         if same := [(source, old) for source, old in candidates if _is_same(old, new, named=name is not None)]:
-            for _, old in same:
+            for source, old in _with_shares(same, stored):
                 old.files = sorted(set(_together(old, new)))
-            placed += same
-            placed += [pair for pair in stored if pair[1].gap and pair[1].path == new.path and pair not in same]
+                placed.append((source, old))
             continue
         for source, old in stored:
-            if old.path == new.path and old.kind != "photos" and not (old.files and new.files):
+            if old.path == new.path and not old.gap and not (old.files and new.files) and old.kind != "photos":
                 log.warning("%s is the source %s too; dedupe will drop the copies.", new.path, source.name)
         movable = (pair for pair in candidates if pair[1].path not in given and (name or pair[1].is_gone))
         if moved := next((pair for pair in movable if _has_moved(pair[1], new, workspace_root)), None):
             source, old = moved
             log.info("The source %s has moved from %s to %s.", source.name, old.path, new.path)
-            shares = [(each, other) for each, other in stored if other.gap and other.path == old.path]
-            for pair in [moved, *(pair for pair in shares if pair[1] is not old)]:
-                pair[1].path, pair[1].kind, pair[1].files = new.path, new.kind, list(new.files)
-                placed.append(pair)
+            for source, old in _with_shares([moved], stored):
+                old.path, old.kind, old.files = new.path, new.kind, list(new.files)
+                placed.append((source, old))
         else:
             source_name = name or _free_name(new, sources)
             source = sources.setdefault(source_name, Source(source_name))
@@ -81,19 +77,25 @@ def place(
     return placed
 
 
-def place_other_gaps(placed: list[tuple[Source, Origin]], sources: dict[str, Source]) -> list[tuple[Source, Origin]]:
+def place_other_gaps(placed: list[Target], sources: dict[str, Source]) -> list[Target]:
     """New sources for those images of a mixed export that label fewer classes than the rest."""
-    present = {(origin.path, origin.gap) for source in sources.values() for origin in source.origins}
+    present = {(origin.path, origin.gap, *origin.files) for source in sources.values() for origin in source.origins}
     added = []
     for source, origin in placed:
         for gap in origin.last.other_gaps:
-            if (origin.path, gap) not in present:
+            if (origin.path, gap, *origin.files) not in present:
                 name = _first_free([f"{source.name}-{gap}-unknown"], set(sources))
                 log.info("Some images in %s do not label %s, so they are the source %s.", origin.path, gap, name)
                 share = replace(deepcopy(origin), prefix="", gap=gap, last=Reading())
                 sources[name] = Source(name, [share], source.stated_labels)
                 added.append((sources[name], share))
     return added
+
+
+def _with_shares(targets: list[Target], stored: list[Target]) -> list[Target]:
+    """The sources that a mixed export was shared out to go along with it."""
+    places = [origin.places for _, origin in targets]
+    return targets + [pair for pair in stored if pair[1].gap and pair[1].places in places and pair not in targets]
 
 
 def _existing(given: Path | str, workspace_root: Path) -> Path:

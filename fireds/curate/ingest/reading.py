@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fireds.curate.ingest import held
 from fireds.curate.ingest.classes import Ask, describe_bare_numbers, describe_unclear_names, settle_classes, target_of
-from fireds.curate.ingest.sources import Origin, Source
+from fireds.curate.ingest.sources import Origin, Source, Target
 from fireds.curate.known_datasets import KnownDataset, recognise
 from fireds.errors import UserError
 from fireds.formats.dataset import Dataset, Finding, Gaps, LabelFormat
@@ -25,7 +25,7 @@ class Found:
     known: list[KnownDataset]
 
 
-def read_origins(targets: list[tuple[Source, Origin]], workspace_root: Path, ask: Ask | None) -> list[Found]:
+def read_origins(targets: list[Target], workspace_root: Path, ask: Ask | None) -> list[Found]:
     """Raises one error for every class that is left unclear, in any of them."""
     found = [_read(source, origin, workspace_root) for source, origin in targets]
     problems, unclear_paths, all_unclear = [], [], Counter[str]()

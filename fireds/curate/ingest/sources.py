@@ -129,6 +129,9 @@ class Source:
         return list(dict.fromkeys(value for origin in self.origins for value in getattr(origin.last, attribute)))
 
 
+Target = tuple[Source, Origin]
+
+
 def load_sources(snapshot: Snapshot) -> dict[str, Source]:
     if not snapshot.has(SOURCES):
         return {}

@@ -47,7 +47,7 @@ def store_sources(change: Change, sources: dict[str, Source]) -> None:
 
 def forget(change: Change, name: str) -> None:
     images = change.read(IMAGES)
-    ids, names = images.loc[images["source"] == name, "id"], pd.Index([name])
+    ids, names = images.loc[images["source"] == name, "id"], pd.Series([name])
     for table, column, values in [
         (IMAGES, "source", names),
         (FINDINGS, "source", names),

@@ -187,3 +187,15 @@ def test_an_image_whose_only_box_has_no_area_is_never_a_negative(cli, workspace,
     assert "0 is smoke, 1 is fire" in cli("ingest", root, "--unlabelled", "negative").err
     assert images(workspace)["label_state"].tolist() == ["unlabelled"]
     assert "counts as unlabelled" in findings(workspace)["message"].item()
+
+
+def test_predictions_that_ultralytics_left_in_a_dataset_are_not_its_labels(workspace, tmp_path):
+    left = {"runs/detect/predict/a.jpg": PICTURE, "runs/detect/predict/labels/a.txt": "1 .3 .3 .1 .1 .9"}
+    ingest(workspace, yolo(tmp_path / "set", {"a": ROW}, left | {"classes.txt": "fire"}))
+    assert (boxes(workspace), kinds(workspace)) == ({"images/a.jpg": [("fire", *BOX)]}, ["model-output"])
+
+
+def test_class_numbers_that_count_from_one_are_not_shifted(cli, workspace, tmp_path):
+    root = yolo(tmp_path / "set", {"a": f"1{ROW[1:]}", "b": f"2{ROW[1:]}"})
+    cli("ingest", root, *cli("ingest", root, status=2).err.splitlines()[-1].split())
+    assert boxes(workspace) == {"images/a.jpg": [("fire", *BOX)], "images/b.jpg": [("smoke", *BOX)]}

@@ -4,7 +4,7 @@ import pytest
 
 from fireds.curate.convert import convert
 from fireds.curate.export import export
-from fireds.curate.ingest import ingest
+from fireds.curate.ingest import ingest, remove
 from fireds.workspace.store import Workspace
 from tests.curate.ingest.builders import (
     BOX,
@@ -27,6 +27,11 @@ BY_SPLIT = {"images/val/a.jpg": PICTURE, "labels/val/a.txt": ROW, "images/train/
 ROBOFLOW = {"valid/images/a.jpg": PICTURE, "valid/labels/a.txt": ROW, "train/images/b.jpg": PICTURE} | NAMES
 VOC = {"JPEGImages/a.jpg": PICTURE, "Annotations/a.xml": voc(("fire", *BOX)), "ImageSets/Main/val.txt": "a"}
 COCO = {"images/a.jpg": PICTURE, "annotations/val.json": coco([(1, [80, 40, 40, 20])])}
+COCO_2017 = {
+    **dict.fromkeys(["train2017/a.jpg", "val2017/a.jpg"], PICTURE),
+    "annotations/instances_train2017.json": coco([(1, [1, 1, 9, 9])]),
+    "annotations/instances_val2017.json": COCO["annotations/val.json"],
+}
 BYSTANDERS = {"holiday/c.jpg": PICTURE, "cover.jpg": PICTURE}
 
 
@@ -43,6 +48,9 @@ BYSTANDERS = {"holiday/c.jpg": PICTURE, "cover.jpg": PICTURE}
         (ROBOFLOW, ["valid/images"], "val"),
         (VOC, ["JPEGImages"], "val"),
         (COCO, ["images"], "val"),
+        ({"images/a.jpg": PICTURE, "annotations.json": COCO["annotations/val.json"]}, ["images"], ""),
+        (COCO_2017, ["val2017"], "val"),
+        ({"val/images/a.jpg": PICTURE, "val/labels/a.txt": ROW, "fire.yaml": "names: [fire]"}, ["val"], "val"),
     ],
 )
 def test_part_of_a_dataset_comes_with_its_labels_and_nothing_else(workspace, tmp_path, files, paths, split):
@@ -91,8 +99,12 @@ def test_a_mixed_export_still_knows_which_classes_each_image_labels(workspace, t
     if route == "converted":
         out = convert(out, tmp_path / "as-voc", "voc").folder
     again = Workspace(tmp_path / "again")
+    if route == "direct":
+        ingest(again, out / "images/train")
+        remove(again, "out")
+        ingest(again, out / "images/train", source="mine")
     for _ in range(2):
-        ingest(again, out)
+        ingest(again, out, source="mine")
         assert labelled_classes(again) == labelled_classes(workspace)
     if route == "direct":
         ingest(again, out.rename(tmp_path / "moved"))
