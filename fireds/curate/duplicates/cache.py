@@ -1,5 +1,6 @@
 """Measurements kept between runs. Each is a function of its key alone, so the cache changes speed and never results."""
 
+import errno
 import io
 import zipfile
 from collections.abc import Callable
@@ -29,7 +30,11 @@ class Cache:
     def save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
         content = io.BytesIO()
         np.savez(content, allow_pickle=False, **arrays)
-        write_atomically(self._folder / f"{name}.npz", content.getbuffer())
+        try:
+            write_atomically(self._folder / f"{name}.npz", content.getbuffer())
+        except OSError as error:  # A read-only workspace can still be checked, only more slowly.
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
 
 
 class Memo:
