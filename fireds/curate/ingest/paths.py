@@ -62,12 +62,17 @@ def place(origins: list[Origin], name: str | None, sources: dict[str, Source], w
         for source, old in stored:
             if old.path == new.path and not old.gap and not (old.files and new.files) and old.kind != "photos":
                 log.warning("%s is the source %s too; dedupe will drop the copies.", new.path, source.name)
-        movable = (pair for pair in candidates if pair[1].path not in given and (name or pair[1].is_gone))
+        movable = (
+            (source, old)
+            for source, old in candidates
+            if old.path not in given and (name or (old.is_gone and _is_whole(old) == _is_whole(new)))
+        )
         if moved := next((pair for pair in movable if _has_moved(pair[1], new, workspace_root)), None):
             source, old = moved
             log.info("The source %s has moved from %s to %s.", source.name, old.path, new.path)
             for source, old in _with_shares([moved], stored):
-                old.path, old.kind, old.files = new.path, new.kind, list(new.files)
+                keeps_parts = new.kind == "folder" and not new.files and old.kind == "folder" and not _is_whole(old)
+                old.path, old.kind, old.files = new.path, new.kind, old.files if keeps_parts else list(new.files)
                 placed.append((source, old))
         else:
             source_name = name or _free_name(new, sources)
@@ -134,9 +139,13 @@ def _origin_of(path: Path, file_kind: str | None) -> Origin | None:
 def _is_same(old: Origin, new: Origin, named: bool) -> bool:
     if (old.path, old.kind) != (new.path, new.kind):
         return False
-    if not old.files:  # Options that are meant for a few images must not reach the rest.
-        return not new.files or any(map(is_role, new.files))
-    return named or not new.files or not set(old.files).isdisjoint(new.files)
+    if _is_whole(old):  # Options that are meant for a few images must not reach the rest.
+        return _is_whole(new)
+    return named or not set(old.files).isdisjoint(new.files)
+
+
+def _is_whole(origin: Origin) -> bool:
+    return not origin.files or any(map(is_role, origin.files))
 
 
 def _together(one: Origin, other: Origin) -> list[str]:
@@ -185,7 +194,9 @@ def _add(source: Source, new: Origin) -> None:
 def _free_name(origin: Origin, sources: dict[str, Source]) -> str:
     path = Path(origin.path, *origin.files) if origin.kind == "photos" and len(origin.files) == 1 else Path(origin.path)
     name = (path.name if path.is_dir() else path.stem.removesuffix(".tar")) or "source"
-    free = _first_free([name, f"{path.parent.name}-{name}"], set(sources))
+    is_part = origin.kind == "folder" and not _is_whole(origin)
+    longer = "-".join([name, *origin.files[0].split("/")]) if is_part else f"{path.parent.name}-{name}"
+    free = _first_free([name, longer], set(sources))
     if free != name:
         log.info("There is another source named %s, so %s is named %s.", name, path, free)
     return free

@@ -117,3 +117,17 @@ def test_options_for_a_few_images_do_not_reach_the_rest_of_their_dataset(workspa
     ingest(workspace, root)
     ingest(workspace, root / "images/lantern.jpg", unlabelled="negative")
     assert images(workspace).query("label_state == 'negative'")["relative_path"].tolist() == ["images/lantern.jpg"]
+
+
+def test_splits_that_were_ingested_apart_stay_apart(workspace, tmp_path):
+    def counts():
+        return images(workspace)["source"].value_counts().to_dict()
+
+    root = write(tmp_path / "set", ROBOFLOW)
+    for path in (root / "train", root / "valid", root / "valid"):
+        ingest(workspace, path)
+    root = root.rename(tmp_path / "moved")
+    ingest(workspace, root, source="set")
+    assert counts() == {"set": 1, "set-valid": 1}
+    ingest(workspace, root)
+    assert counts() == {"set": 1, "set-valid": 1, "moved": 2}
