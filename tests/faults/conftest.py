@@ -7,7 +7,7 @@ from fireds.experiments.demo.datasets import write_datasets
 from tests.curate.ingest.builders import video
 from tests.faults.sites import INGEST, TRAIN, Site, launcher
 
-_CURATION = ("fireds.curate", "fireds.media", "fireds.present.report", "fireds.experiments.reporting")
+_CURATION = ("fireds.curate", "fireds.media", "fireds.present.report", "fireds.experiments.reporting", "rich.console")
 _MODELS = ("fireds.models.training", "fireds.models.detectors", "fireds.experiments.studies", "torch._dynamo")
 
 

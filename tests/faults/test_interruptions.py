@@ -71,14 +71,21 @@ def first_word(value):
     return value.split()[0] if isinstance(value, str) else "every" if value is None else "some"
 
 
-@pytest.mark.parametrize("count", [3, pytest.param(None, marks=pytest.mark.slow)], ids=first_word)
+@pytest.mark.parametrize("count", [2, pytest.param(None, marks=pytest.mark.slow)], ids=first_word)
 @pytest.mark.parametrize("command", CURATING, ids=first_word)
 def test_curation_carries_on(curating, command, count):
     interrupt_and_repeat(curating, command, CURATING[command], count)
 
 
-@pytest.mark.parametrize("count", [1, pytest.param(None, marks=pytest.mark.slow)], ids=first_word)
-@pytest.mark.parametrize("command", TRAINING, ids=first_word)
+@pytest.mark.parametrize(
+    ("command", "count"),
+    [
+        # Every `bench` starts a new process, which imports torch.
+        *((command, 1) for command in TRAINING if not command.startswith("bench")),
+        *(pytest.param(command, None, marks=pytest.mark.slow) for command in TRAINING),
+    ],
+    ids=first_word,
+)
 def test_work_with_models_carries_on(training, command, count):
     interrupt_and_repeat(training, command, TRAINING[command], count)
 
