@@ -58,6 +58,7 @@ def cluster(tmp_path_factory, monkeypatch):
         monkeypatch.setenv(name, str(home))
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # On any system, this keeps Ray on loopback.
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_USAGE_STATS_REPORT_URL", "off")  # Or the head reports that reporting is off.
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
     options = f"--port={port} --node-ip-address=127.0.0.1 --num-cpus=1 --num-gpus=0 --object-store-memory=80000000"
