@@ -1,8 +1,6 @@
 """Offline augmented copies of training images."""
 
-import hashlib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -10,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fireds.curate.copies import bases, store_copies
+from fireds.curate.files import md5_of, read_as_ingested
 from fireds.curate.splits import ensure_split
 from fireds.errors import UserError
 from fireds.media.images import encode_jpeg, read_image
@@ -112,7 +111,7 @@ def _make_copies(snapshot: Snapshot, wanted: pd.DataFrame, seed: int) -> tuple[p
         orders.setdefault(str(order.original_id), []).append(order)
 
     def copy_one_image(original_id: str) -> list[tuple[tuple, list[tuple]]]:
-        picture = _read_unchanged(orders[original_id][0].path, orders[original_id][0].md5)
+        picture = read_image(read_as_ingested(orders[original_id][0].path, orders[original_id][0].md5))
         own = box_rows.get(original_id, [])
         results = []
         for order in orders[original_id]:
@@ -120,7 +119,7 @@ def _make_copies(snapshot: Snapshot, wanted: pd.DataFrame, seed: int) -> tuple[p
             copy, xyxy = augmented(picture, corners[own], random)
             content, relative_path = encode_jpeg(copy), f"{_FOLDER}/{order.id[:2]}/{order.id}.jpg"
             write_atomically(snapshot.root / relative_path, content)
-            row = (order.id, original_id, relative_path, _md5(content), copy.shape[1], copy.shape[0], order.basis)
+            row = (order.id, original_id, relative_path, md5_of(content), copy.shape[1], copy.shape[0], order.basis)
             results.append((row, [(order.id, label, *box) for label, box in zip(labels[own], xyxy, strict=True)]))
         return results
 
@@ -129,14 +128,3 @@ def _make_copies(snapshot: Snapshot, wanted: pd.DataFrame, seed: int) -> tuple[p
         pd.DataFrame([row for row, _ in made], columns=AUGMENTED.schema.names),
         pd.DataFrame([box for _, own in made for box in own], columns=BOXES.schema.names),
     )
-
-
-def _read_unchanged(path: str, md5: str) -> np.ndarray:
-    content = Path(path).read_bytes() if Path(path).is_file() else b""
-    if _md5(content) != md5:
-        raise UserError(f"{path} has changed or gone since it was ingested. Run: fireds ingest")
-    return read_image(content)
-
-
-def _md5(content: bytes) -> str:
-    return hashlib.md5(content, usedforsecurity=False).hexdigest()

@@ -1,12 +1,12 @@
 """`convert`: a dataset's labels in another format, with no workspace and the class names as they are."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from fireds.curate.files import file_md5
 from fireds.curate.known_datasets import recognise
 from fireds.curate.output.card import CARD_NAME, UNLABELLED_SECTION, model_labelled_section, opening, quoted
 from fireds.curate.output.folder import OutputFolder, replacing
@@ -195,8 +195,7 @@ def _model_labelled(dataset: Dataset, images: list[_Image], samples: list[Sample
     guessed = []
     for sample in samples if dataset.marks else ():
         path = images[sample.id - 1].entry.path
-        file = dataset.root / path
-        md5 = hashlib.md5(file.read_bytes(), usedforsecurity=False).hexdigest() if dataset.images else ""
+        md5 = file_md5(dataset.root / path) if dataset.images else ""
         if any(mark.covers(path, md5) for mark in dataset.marks):
             guessed.append((sample, md5))
     return guessed

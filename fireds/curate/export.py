@@ -1,6 +1,5 @@
 """`export`: the workspace's images and labels as a self-contained dataset."""
 
-import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from fireds.curate.export_card import class_gaps, export_card
+from fireds.curate.files import read_as_ingested
 from fireds.curate.output.card import CARD_NAME
 from fireds.curate.output.folder import OutputFolder, replacing, require_replaceable
 from fireds.curate.output.pictures import reencode, shrunk_size
@@ -178,7 +178,7 @@ def _sample(job: _Job, name: str, boxes_of: Mapping[str, list[Box]], resize: int
 
 
 def _write_picture(folder: OutputFolder, writer: Writer, job: _Job, resize: int | None) -> str:
-    content, suffix = _ingested_content(job), Path(job.path).suffix
+    content, suffix = read_as_ingested(job.path, job.md5), Path(job.path).suffix
     is_unlabelled = job.label_state == "unlabelled"
     size = shrunk_size(job.width, job.height, resize)
     if size != (job.width, job.height):
@@ -190,16 +190,3 @@ def _write_picture(folder: OutputFolder, writer: Writer, job: _Job, resize: int 
     path = job.part + (f"{UNLABELLED}/{name}" if is_unlabelled else writer.image_path(job.split, name))
     folder.write(path, content)
     return path
-
-
-def _ingested_content(job: _Job) -> bytes:
-    try:
-        content = Path(job.path).read_bytes()
-    except FileNotFoundError:
-        raise UserError(
-            f"{job.path} is gone since it was ingested. If its dataset has moved, ingest it from its new place; "
-            "otherwise run: fireds ingest"
-        ) from None
-    if hashlib.md5(content, usedforsecurity=False).hexdigest() != job.md5:
-        raise UserError(f"{job.path} has changed since it was ingested, so its boxes may not fit. Run: fireds ingest")
-    return content

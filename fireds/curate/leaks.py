@@ -1,6 +1,5 @@
 """Finding val and test images whose scene is also in an earlier split."""
 
-import hashlib
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from pyarrow import ArrowException
 
 from fireds.curate.duplicates import ensure_deduplicated, find_matches
 from fireds.curate.duplicates.cache import METHOD_VERSION
+from fireds.curate.files import file_md5
 from fireds.errors import UserError
 from fireds.progress import log
 from fireds.workspace.catalog import all_images, curated_images
@@ -184,5 +184,5 @@ def _require_unchanged(images: pd.DataFrame) -> None:
             now = path.stat()
             # Beside augmented copies the column is of floats, which hold a time to a microsecond.
             untouched = now.st_size == size and abs(now.st_mtime_ns - modified_ns) < 1000
-            if not untouched and hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() != md5:
+            if not untouched and file_md5(path) != md5:
                 raise UserError(f"{path} has changed since it was ingested. Run: fireds ingest, then check again.")

@@ -1,6 +1,5 @@
 """Files that the workspace holds itself: unpacked archives, video frames and pictures taken out of label files."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -8,6 +7,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from fireds.curate.files import file_md5
 from fireds.errors import UserError
 from fireds.formats.files import MALFORMED
 from fireds.formats.folders import is_clutter
@@ -97,11 +97,6 @@ def keep_only(workspace_root: Path, folders: Collection[str]) -> None:
         if f"{HELD}/{folder.name}" not in folders and folder.is_dir():
             (folder / _RECORD).unlink(missing_ok=True)
             shutil.rmtree(folder)
-
-
-def file_md5(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from fireds.curate.files import file_md5
 from fireds.curate.ingest import held
 from fireds.curate.ingest.sources import Origin, Reading, Source, Target
 from fireds.errors import UserError
@@ -159,12 +160,12 @@ def _has_moved(old: Origin, new: Origin, workspace_root: Path) -> bool:
     if new.kind == "video":
         # By name first, or each new video would be hashed once for every stored one.
         md5 = old.last.sample.get(Path(new.path).name)
-        return md5 is not None and md5 == held.file_md5(Path(new.path))
+        return md5 is not None and md5 == file_md5(Path(new.path))
     if new.kind == "photos" and set(old.files).isdisjoint(new.files):
         return False
     root = workspace_root / held.unpacked(workspace_root, Path(new.path))[0] if new.kind == "archive" else new.folder
     sample = old.last.sample
-    found = sum((root / name).is_file() and held.file_md5(root / name) == md5 for name, md5 in sample.items())
+    found = sum((root / name).is_file() and file_md5(root / name) == md5 for name, md5 in sample.items())
     # While the old place is still there, only a whole copy of it counts.
     return found > 0 and found >= (len(sample) / 2 if old.is_gone else len(sample))
 

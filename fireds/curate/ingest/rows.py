@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fireds.curate.files import file_md5
 from fireds.curate.ingest import held
 from fireds.curate.ingest.classes import DROP, labelled_classes, target_of
 from fireds.curate.ingest.pictures import Facts, Picture, list_pictures, scan_pictures
@@ -188,7 +189,7 @@ def _sample(readable: list[tuple[Picture, Facts, list[Box] | None]], root: Path)
     sample = {}
     for picture, facts, _ in readable[:: -(-len(readable) // _SAMPLE_SIZE)]:
         path = picture.entry.path
-        sample[path] = held.file_md5(root / path) if picture.entry.embedded else picture.video_md5 or facts.md5
+        sample[path] = file_md5(root / path) if picture.entry.embedded else picture.video_md5 or facts.md5
     return sample
 
 
