@@ -12,7 +12,7 @@ from fireds.curate.likeness.arrays import positions
 from fireds.workspace.files import write_atomically
 
 # Raise this whenever a change to the method changes a cached value.
-METHOD_VERSION = 5
+METHOD_VERSION = 1
 
 
 class Cache:
