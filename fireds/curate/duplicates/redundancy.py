@@ -8,9 +8,9 @@ from fireds.curate.duplicates import candidates, scenes
 from fireds.curate.duplicates.comparison import Comparer
 from fireds.curate.duplicates.gallery import Gallery
 from fireds.curate.duplicates.settings import DedupeSettings, Verdict
+from fireds.curate.likeness.comparing import WHOLE_COVERAGE
 from fireds.curate.likeness.overlay import Entry
 
-_WHOLE_COVERAGE = 0.98
 _BOXED_COVERAGE = 0.7
 _FOLLOW_UPS = 3
 _DROPS = (Verdict.REDUNDANT, Verdict.CONFLICT)
@@ -90,10 +90,10 @@ class Judge:
         elif self._settings.rule == "paper":
             verdict = Verdict.REDUNDANT
         elif not labels_agree:
-            verdict = Verdict.CONFLICT if same_picture and coverage >= _WHOLE_COVERAGE else Verdict.LABELS_DIFFER
+            verdict = Verdict.CONFLICT if same_picture and coverage >= WHOLE_COVERAGE else Verdict.LABELS_DIFFER
         elif not (unchanged or box_ssim >= self._settings.ssim):
             verdict = Verdict.LOCAL_CHANGE
-        elif coverage < (_BOXED_COVERAGE if own.boxes else _WHOLE_COVERAGE):
+        elif coverage < (_BOXED_COVERAGE if own.boxes else WHOLE_COVERAGE):
             verdict = Verdict.SHOWS_MORE
         else:
             verdict = Verdict.REDUNDANT

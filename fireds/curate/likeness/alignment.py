@@ -11,7 +11,7 @@ from fireds.curate.likeness.views import SIDE, TEXTURE_SCALE, apply, blur_matrix
 BATCH = 64
 
 _TO_COARSE = blur_matrix(1.3, SIDE, SIDE // 2)
-_COARSE_STEPS = 5
+_COARSE_STEPS = 4
 _FINE_STEPS = 1
 _WORTH_A_CLOSER_LOOK = 0.35
 _ENOUGH_TEXTURE = 0.3

@@ -28,6 +28,8 @@ COMPARISON = np.dtype(
     ]
 )
 
+WHOLE_COVERAGE = 0.98
+
 _ALIGNMENT_NOISE = 0.6 * 2 / THUMBNAIL_SIDE
 _BLACK = 6
 _LOWEST_SSIM_IN_A_COPY = 0.4
@@ -70,10 +72,12 @@ def _compare(overlay: Overlay, inverse: np.ndarray) -> tuple[float, float, float
         return ssim, box_ssim, overlay.coverage, overlay.in_place, agree, True
     if overlay.in_place:  # The view just before a first plume is often left unlabelled.
         disputed += [box for box in better.boxes if box.label not in copy.classes and box.area < _SMALL_BOX]
+    # The dearer looks are spared where the pair cannot be dropped for being unchanged, or need not be.
+    decides = overlay.exact or (not box_ssim and (bool(copy.boxes) or overlay.coverage >= WHOLE_COVERAGE))
     unchanged = (
         lowest >= _LOWEST_SSIM_IN_A_COPY
-        and _is_unchanged(overlay, [labels.FRAME], disputed, in_colour=overlay.exact or not box_ssim)
-        and (not copy.path or _is_unchanged_in_files(overlay, disputed))
+        and _is_unchanged(overlay, [labels.FRAME], disputed, in_colour=decides)
+        and (not (decides and copy.path) or _is_unchanged_in_files(overlay, disputed))
     )
     return ssim, box_ssim, overlay.coverage, overlay.in_place, agree, unchanged
 

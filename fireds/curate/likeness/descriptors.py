@@ -29,11 +29,16 @@ def _variants(aspect: float) -> np.ndarray:
     crops += [window(0.93, 0.93), window(0.76, 0.76), window(0.93, 0.78), window(0.78, 0.93)]
     pans = [window(1, 1, 0.1 * x, 0.1 * y) for x in _STEPS for y in _STEPS if x or y]
     pans += [window(1, 1, x, y) for step in (-0.22, 0.22) for x, y in ((step, 0), (0, step))]
-    return np.array([*SYMMETRIES, *turns, *crops, *(edit @ MIRROR for edit in turns + crops), *pans])
+    edits = np.array([*SYMMETRIES[:4], *turns, *crops])
+    return np.concatenate([edits, pans, edits @ MIRROR])
 
 
 # By shape, then variant: the transform from the variant to the view. Variant 0 is the view itself.
 VARIANTS = np.array([_variants(aspect) for aspect in _ASPECTS])
+# The last variants mirror the first ones, which only changes the signs of their descriptors.
+_UNMIRRORED = int((np.linalg.det(VARIANTS[0]) > 0).sum())
+_FREQUENCIES = sorted(np.ndindex(11, 11), key=lambda pair: np.hypot(*pair))[3 : SIZE + 3]
+_MIRROR_SIGNS = np.array([(-1) ** across for _, across in _FREQUENCIES], np.float32)
 
 
 def shapes(aspects: np.ndarray) -> np.ndarray:
@@ -61,22 +66,21 @@ def varied(spectra: np.ndarray, shapes: np.ndarray) -> np.ndarray:
     descriptors = np.empty((len(spectra), VARIANTS.shape[1], SIZE), np.float32)
     for shape in np.unique(shapes):
         rows = shapes == shape
-        descriptors[rows] = (spectra[rows].astype(np.float32) @ _projection(shape)).reshape(rows.sum(), -1, SIZE)
-    return _normalised(descriptors)
-
-
-def _normalised(descriptors: np.ndarray) -> np.ndarray:
-    descriptors *= LENGTH / (np.sqrt(np.einsum("...i,...i", descriptors, descriptors))[..., None] + 1)
-    return np.rint(descriptors, out=descriptors)
+        terms = (spectra[rows].astype(np.float32) @ _projection(shape)).reshape(-1, _UNMIRRORED, SIZE)
+        terms *= LENGTH / (np.sqrt(np.vecdot(terms, terms))[..., None] + 1)
+        descriptors[rows, :_UNMIRRORED] = np.rint(terms, out=terms)
+    mirrored = descriptors[:, _UNMIRRORED:]
+    np.multiply(descriptors[:, : mirrored.shape[1]], _MIRROR_SIGNS, out=mirrored)
+    return descriptors
 
 
 @cache
 def _projection(shape: int) -> np.ndarray:
-    """From a spectrum to all its variants' descriptors, side by side."""
+    """From a spectrum to its unmirrored variants' descriptors, side by side."""
     centres = pixel_centres(_GRID)
     x, y = (axis.ravel() for axis in np.meshgrid(centres, centres))
     columns = []
-    for seen_x, seen_y, _ in VARIANTS[shape] @ np.stack([x, y, np.ones_like(x)]):
+    for seen_x, seen_y, _ in VARIANTS[shape, :_UNMIRRORED] @ np.stack([x, y, np.ones_like(x)]):
         inside = (np.abs(seen_x) < 1) & (np.abs(seen_y) < 1)
         samples = _orthogonal_cosines(seen_y, _SPECTRUM_SIDE)[:, None] * (
             _orthogonal_cosines(seen_x, _SPECTRUM_SIDE) * inside
@@ -91,8 +95,7 @@ def _terms() -> np.ndarray:
     """The windowed, whitened DCT terms of a descriptor. Fixed weights keep it independent of the other pictures."""
     centres = pixel_centres(_GRID)
     waves = _orthogonal_cosines(centres, 11) * np.cos(np.pi / 2 * centres**2)
-    frequencies = sorted(np.ndindex(11, 11), key=lambda pair: np.hypot(*pair))[3 : SIZE + 3]
     # The texture has lost its lowest frequencies, and horizons make the purely vertical ones too strong.
-    weights = [(1 + (_LIFT / np.hypot(v, u)) ** 2) ** 0.5 * (_AXIS if u == 0 else 1) for v, u in frequencies]
-    terms = np.stack([np.outer(waves[v], waves[u]).ravel() for v, u in frequencies], axis=1)
+    weights = [(1 + (_LIFT / np.hypot(v, u)) ** 2) ** 0.5 * (_AXIS if u == 0 else 1) for v, u in _FREQUENCIES]
+    terms = np.stack([np.outer(waves[v], waves[u]).ravel() for v, u in _FREQUENCIES], axis=1)
     return (terms * weights).astype(np.float32)
