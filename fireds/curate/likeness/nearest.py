@@ -10,9 +10,6 @@ NEIGHBOURS = 16
 MATCH = np.dtype([("query", np.int32), ("target", np.int32), ("variant", np.int16), ("similarity", np.int32)])
 
 _LEAST_SIMILARITY = 0.63 * descriptors.LENGTH**2
-# No camera swings by a quarter turn, so such a match is either a copy, which is very similar, or chance.
-_LEAST_SIMILARITY_IF_TURNED = 0.8 * descriptors.LENGTH**2
-_IS_TURNED = descriptors.VARIANTS[1, :, 1, 1] < 0.5
 _SCORES_AT_ONCE = 1 << 18
 
 
@@ -37,8 +34,7 @@ def nearest(
             hits.append((lookers[hit], targets[columns], scores[hit, columns]))
     looker, target, similarity = map(np.concatenate, zip(*hits, strict=True))
     matches = make_matches(queries[looker // variant_count], target, looker % variant_count, similarity)
-    likely = ~_IS_TURNED[matches["variant"]] | (similarity >= _LEAST_SIMILARITY_IF_TURNED)
-    return best_matches(matches[likely & (picture_of[matches["query"]] != picture_of[target])])
+    return best_matches(matches[picture_of[matches["query"]] != picture_of[target]])
 
 
 def _high_scores(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

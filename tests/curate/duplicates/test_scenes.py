@@ -96,3 +96,12 @@ def test_a_real_video_is_one_scene_and_keeps_every_stage(workspace, real_data):
     images = deduplicated(workspace)
     assert images["group"].nunique() == 1
     assert images["kept"].all()
+
+
+def test_a_turned_picture_with_a_patch_pasted_over_it_is_found(workspace, tmp_path):
+    pictures = {}
+    for number in range(4):
+        pictures[f"a{number}"] = photo(number, 300, 300)
+        pictures[f"b{number}"] = np.rot90(pictures[f"a{number}"]).copy()
+        pictures[f"b{number}"][:, :90] = photo(number + 10, 300, 300)[:, :90]
+    assert deduplicated(workspace, write(tmp_path / "a", pictures))["group"].nunique() == 4
