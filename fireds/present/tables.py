@@ -21,7 +21,7 @@ class TableFormat(StrEnum):
 
 def to_csv(rows: "pd.DataFrame") -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    text = rows.select_dtypes("str")
+    text: pd.DataFrame = rows.select_dtypes("str")
     guarded = {name: text[name].str.replace(_FORMULA_START, r"'\1", regex=True) for name in text.columns}
     return rows.assign(**guarded).to_csv(index=False, lineterminator="\n")
 
