@@ -13,6 +13,8 @@ from fireds.workspace.columns import among
 
 _EXAMPLE = "source == 'dfire' and (width < 640 or content in ['smoke', 'both'])"
 _CONSTANTS = {"true": True, "false": False}
+# pandas raises AttributeError while it words some type errors.
+_QUERY_ERRORS = (SyntaxError, ValueError, TypeError, ArithmeticError, AttributeError, RuntimeError)
 _LONGEST_QUERY = 20_000
 # No calls, attributes or subscripts: a query can only compare.
 _ALLOWED_SYNTAX = (
@@ -33,7 +35,7 @@ def satisfying(rows: pd.DataFrame, query: str) -> pd.Series:
         _vet(tree, rows)
         filled = rows.fillna({name: "" for name in rows.columns if rows[name].dtype == "str"})
         result = filled.eval(query.strip(), engine="python", local_dict={}, global_dict={}, resolvers=[_CONSTANTS])
-    except (SyntaxError, ValueError, TypeError, ArithmeticError, NotImplementedError, RecursionError) as error:
+    except _QUERY_ERRORS as error:
         raise UserError(f"The query {query!r} cannot be used: {getattr(error, 'msg', error)}. {advice}") from error
     if not isinstance(result, pd.Series) or result.dtype.kind != "b":
         raise UserError(f"The query {query!r} is not true or false of each row. {advice}")

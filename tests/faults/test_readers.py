@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fireds.curate.queries import satisfying
@@ -110,6 +110,7 @@ def test_manifests(path, content):
 
 
 @settings(max_examples=400)
+@example("id + (not width)")
 @given(QUERIES | st.text(max_size=8))
 def test_queries(query):
     with suppress(UserError):

@@ -3,8 +3,9 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -63,7 +64,7 @@ class OpenVino:
         if full_precision:
             settings["INFERENCE_PRECISION_HINT"] = "f32"
         with refusals(RuntimeError, GeneralFailure, OpConversionFailure, OpValidationFailure):
-            core = ov.Core()
+            core = _openvino_core()
             self._model = core.read_model(onnx)
             steps = ov.preprocess.PrePostProcessor(self._model.clone())
             steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
@@ -100,3 +101,11 @@ def refusals(*kinds: type[Exception]) -> Iterator[None]:
     except kinds as error:
         lines = [line for line in str(error).splitlines() if line.strip() and "src/" not in line]
         raise ExportError((lines or [type(error).__name__])[0].strip()[:200].rstrip(".")) from error
+
+
+@cache
+def _openvino_core() -> Any:
+    """One for good. Its CPU plug-in holds the signal stack, so once another thread unloads it, any signal crashes."""
+    import openvino as ov
+
+    return ov.Core()

@@ -120,6 +120,23 @@ def test_nothing_connects_or_leaves_a_telemetry_id(weights, tmp_path):
     assert [path for path in home.rglob("*") if path.is_file() and "fireds" not in path.relative_to(home).parts] == []
 
 
+FREED_ELSEWHERE = """
+import gc, signal, sys, threading
+from fireds.models.detectors.loading import load_detector
+
+detectors = [load_detector(sys.argv[1], runtime="openvino")]
+thread = threading.Thread(target=lambda: (detectors.clear(), gc.collect()))
+thread.start()
+thread.join()
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+signal.raise_signal(signal.SIGTERM)
+"""
+
+
+def test_signals_still_arrive_after_a_thread_frees_an_openvino_detector(weights):
+    assert subprocess.run([sys.executable, "-c", FREED_ELSEWHERE, weights]).returncode == 7
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_cuda_graphs_give_the_same_candidates_as_shapes_take_turns(weights):
     detector = load_detector(weights, "cuda")
