@@ -10,6 +10,8 @@ import numpy as np
 from fireds.workspace.files import naming
 
 _TICK = Fraction(1, 90_000)
+# With its macroblock tree on, x264 reads uninitialised memory, and the same frames give different files.
+_OPTIONS = {"preset": "veryfast", "crf": "20", "x264-params": "mbtree=0"}
 
 
 def write_video(path: str, frames: Iterable[tuple[float, np.ndarray]]) -> None:
@@ -20,7 +22,7 @@ def write_video(path: str, frames: Iterable[tuple[float, np.ndarray]]) -> None:
     height, width = first[0][1].shape[:2]
     rate = Fraction(1 / (first[-1][0] - first[0][0] or 1)).limit_denominator(1001) or 1
     with naming(path), open(path, "wb") as file, av.open(file, "w", "mp4") as container:  # noqa: PTH123
-        stream = container.add_stream("libx264", rate, options={"preset": "veryfast", "crf": "20"})
+        stream = container.add_stream("libx264", rate, options=_OPTIONS)
         stream.width, stream.height, stream.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
         stream.codec_context.time_base = _TICK
         for seconds, picture in chain(first, frames):
