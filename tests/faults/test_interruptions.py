@@ -45,7 +45,10 @@ def interrupt_and_repeat(site, command, stage, count):
     site.restore(stage)
     before = site.index()
     writes = site.run(command).writes
-    after, expected = site.index(), site.contents()
+    after = site.index()
+    if command.startswith(ONCE_ONLY):
+        site.run("ingest")  # As below; it notes sources that other tests have touched.
+    expected = site.contents()
     stopped = 0
     for fault, moment in moments(writes, count):
         where = f"{fault} at {writes[moment]}"
