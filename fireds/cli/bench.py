@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fireds.cli.alarms import AlarmFpsOption, ClearAfterOption, KOption, NOption
-from fireds.cli.common import DEFAULT_WORKSPACE, FormatOption, WorkspaceOption, print_table, say, workspace_at
+from fireds.cli.common import (
+    DEFAULT_WORKSPACE,
+    FormatOption,
+    ResultsOption,
+    WorkspaceOption,
+    print_table,
+    say,
+    workspace_at,
+)
 from fireds.cli.train import (
     DEFAULT_MODEL,
     MODEL_HELP,
@@ -68,9 +76,7 @@ def bench(
     device: DeviceOption = None,
     runtime: RuntimeOption = "torch",
     plugin: PluginOption = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR|FILE.parquet", help="Where to write. Default: the workspace's results.")
-    ] = None,
+    out: ResultsOption = None,
     table_format: FormatOption = TableFormat.TABLE,
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
 ) -> None:

@@ -26,6 +26,9 @@ _COMMAND = re.compile(r"(^\s+|: )(fireds|pip) ")
 WorkspaceOption = Annotated[
     Path, typer.Option("--workspace", envvar="FIREDS_WORKSPACE", metavar="DIR", help="The workspace folder.")
 ]
+ResultsOption = Annotated[
+    Path | None, typer.Option(metavar="DIR|FILE.parquet", help="Where to write. Default: the workspace's results.")
+]
 FormatOption = Annotated[TableFormat, typer.Option("--format", help="How to print the table.")]
 
 

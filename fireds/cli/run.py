@@ -1,11 +1,18 @@
 """`fireds run`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fireds.cli.common import DEFAULT_WORKSPACE, FormatOption, WorkspaceOption, print_table, say, workspace_at
+from fireds.cli.common import (
+    DEFAULT_WORKSPACE,
+    FormatOption,
+    ResultsOption,
+    WorkspaceOption,
+    print_table,
+    say,
+    workspace_at,
+)
 from fireds.cli.train import (
     MODEL_HELP,
     BatchOption,
@@ -48,9 +55,7 @@ def run(
         str | None, typer.Option(metavar="ADDRESS", help="Train on this Ray cluster, which must share the workspace.")
     ] = None,
     images: Annotated[int, typer.Option(metavar="N", help="The most images to time for FPS; 0 for none.")] = 200,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR|FILE.parquet", help="Where to write. Default: the workspace's results.")
-    ] = None,
+    out: ResultsOption = None,
     table_format: FormatOption = TableFormat.TABLE,
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
 ) -> None:
